@@ -1,0 +1,54 @@
+"""Hardens Chainer training loops. Import it before `chainer`, which it makes work on today's stack."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from . import compat as _compat
+from ._errors import CheckpointError, DeviceError, GuardError
+
+if TYPE_CHECKING:
+    from . import extensions, iterators, models
+    from .checkpoint.looping import loop
+    from .devices import device_argument, resolve_devices
+    from .extensions.guarding import guard
+    from .updaters import GuardedUpdater
+
+__version__ = "0.1.0"
+__all__ = [
+    "CheckpointError",
+    "DeviceError",
+    "GuardError",
+    "GuardedUpdater",
+    "device_argument",
+    "extensions",
+    "guard",
+    "iterators",
+    "loop",
+    "models",
+    "resolve_devices",
+]
+
+_SUBPACKAGES = ("extensions", "iterators", "models")
+_HOMES = {
+    "GuardedUpdater": "updaters",
+    "device_argument": "devices",
+    "guard": "extensions.guarding",
+    "loop": "checkpoint.looping",
+    "resolve_devices": "devices",
+}
+
+_compat.activate()
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBPACKAGES:
+        return importlib.import_module(f".{name}", __name__)
+    if name in _HOMES:
+        return getattr(importlib.import_module(f".{_HOMES[name]}", __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

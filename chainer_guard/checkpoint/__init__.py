@@ -1,0 +1,1 @@
+"""State capture, the in-memory tier, the file format and the store."""

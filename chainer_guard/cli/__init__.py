@@ -1,0 +1,43 @@
+"""The `chainer-guard` command. Each subcommand is a module with `add_arguments(parser)` and `main(arguments)`."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import os
+import sys
+from typing import Sequence
+
+from .. import GuardError, __version__
+
+_COMMANDS = {
+    "install": "put a working Chainer, and the CuPy that fits the driver, into this environment",
+    "run": "guard, supervise and restart a training script",
+    "doctor": "test this machine's stack, layer by layer",
+    "explain": "diagnose a log or a run directory",
+    "inspect": "list, verify and export checkpoints",
+    "report": "write one HTML page about a run",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(prog="chainer-guard", description="Hardens Chainer training loops.")
+    parser.add_argument("--version", action="version", version=f"chainer-guard {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, summary in _COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        if words[:1] == [name]:  # Only the chosen one is imported: `run` has to stay small and quick.
+            module = importlib.import_module(f".{name}", __name__)
+            module.add_arguments(command)
+    arguments = parser.parse_args(words)
+    try:
+        return module.main(arguments)
+    except GuardError as error:
+        print(f"chainer-guard {arguments.command}: {error}", file=sys.stderr)
+        return 1
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes it once more at exit.
+        return 141
+    except KeyboardInterrupt:
+        return 130

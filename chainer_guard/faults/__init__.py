@@ -1,0 +1,1 @@
+"""What goes wrong: the fault catalogue, log reading and the journal."""

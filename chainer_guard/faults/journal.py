@@ -1,0 +1,112 @@
+"""The run's journal, `events.jsonl`, and the guard's lines on the console.
+
+Parts call the module's functions, which write to whichever journal is open, or only to the console if none is.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import math
+import os
+import sys
+import time
+from pathlib import Path
+from typing import Any, Callable, Iterator
+
+FILE_NAME = "events.jsonl"
+
+
+class Journal:
+    """Appends events to one run directory. Several processes may do so at once."""
+
+    def __init__(self, directory: str | os.PathLike[str], iteration: Callable[[], int] = lambda: 0) -> None:
+        self.directory = Path(directory).absolute()
+        self.iteration = iteration
+        self._failing = False
+
+    def write(self, event: str, **fields: Any) -> None:
+        entry = {"time": round(time.time(), 3), "event": event, "iteration": self.iteration(), **fields}
+        line = json.dumps(_strict(entry)).encode() + b"\n"
+        try:
+            self.directory.mkdir(parents=True, exist_ok=True)
+            with open(self.directory / FILE_NAME, "a+b", buffering=0) as file:
+                if file.seek(0, os.SEEK_END):
+                    file.seek(-1, os.SEEK_END)
+                    if file.read(1) != b"\n":  # A crash tore the last line.
+                        line = b"\n" + line
+                file.write(line)
+        except OSError as error:
+            if not self._failing:
+                say(f"WARNING: can't write the journal in {self.directory}: {error}. Training goes on.")
+            self._failing = True
+        else:
+            self._failing = False
+
+
+_open: list[Journal] = []
+_said: set[str] = set()
+
+
+@contextlib.contextmanager
+def opened(directory: str | os.PathLike[str], iteration: Callable[[], int] = lambda: 0) -> Iterator[Journal]:
+    """Send this process's events to `directory` for a while. The journal opened last gets them."""
+    journal = Journal(directory, iteration)
+    _open.append(journal)
+    try:
+        yield journal
+    finally:
+        _open.remove(journal)
+        if not _open:
+            _said.clear()
+
+
+def active() -> Journal | None:
+    return _open[-1] if _open else None
+
+
+def record(event: str, **fields: Any) -> None:
+    if _open:
+        _open[-1].write(event, **fields)
+
+
+def say(message: str) -> None:
+    if sys.stderr is not None:
+        with contextlib.suppress(OSError, ValueError):  # A closed terminal must not end the run.
+            print(f"chainer-guard: {message}", file=sys.stderr, flush=True)
+
+
+def announce(event: str, message: str, *, once: str | None = None, **fields: Any) -> None:
+    """Record an event and say it. Of those that share a `once` key, only a run's first counts."""
+    if once is not None:
+        if once in _said:
+            return
+        _said.add(once)
+    say(f"WARNING: {message}" if event == "warning" else message)
+    record(event, message=message, **fields)
+
+
+def read(path: str | os.PathLike[str]) -> Iterator[dict[str, Any]]:
+    """Stream the events of a journal, or of a run directory. Torn lines are passed over."""
+    path = Path(path)
+    with open(path / FILE_NAME if path.is_dir() else path, encoding="utf-8-sig", errors="replace") as file:
+        for line in file:
+            try:
+                entry = json.loads(line)
+            except ValueError:
+                continue
+            if isinstance(entry, dict) and "event" in entry:
+                yield entry
+
+
+def _strict(value: Any) -> Any:
+    """What strict JSON can hold of a value: NaN and anything foreign become text."""
+    if isinstance(value, dict):
+        return {str(key): _strict(item) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [_strict(item) for item in value]
+    if hasattr(value, "tolist"):
+        return _strict(value.tolist())
+    if isinstance(value, float):
+        return value if math.isfinite(value) else str(value)
+    return value if value is None or isinstance(value, (int, str)) else str(value)

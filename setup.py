@@ -1,0 +1,45 @@
+import re
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+HERE = Path(__file__).parent
+VERSION = re.findall(r'__version__ = "(.+)"', (HERE / "chainer_guard/__init__.py").read_text(encoding="utf-8"))[0]
+
+setup(
+    name="chainer-guard",
+    version=VERSION,
+    description="Hardens Chainer training loops: exact resume after any crash, and a diagnosis.",
+    long_description=(HERE / "README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    license="MIT",
+    python_requires=">=3.8",
+    packages=find_packages(include=["chainer_guard", "chainer_guard.*"]),
+    package_data={"": ["py.typed", "*.html", "*.css", "*.js"]},
+    install_requires=[
+        "filelock>=3",
+        "h5py>=3",
+        "Jinja2>=2.11",
+        "numpy>=1.19",
+        "nvidia-ml-py>=11.450",
+        "psutil>=5.7",
+        "rich>=12",
+        "threadpoolctl>=3",
+        "xxhash>=2",
+    ],
+    extras_require={
+        # Chainer's source doesn't build with current setuptools: `chainer-guard install` builds it.
+        "chainer": ["chainer>=7,<8"],
+        "examples": ["matplotlib", "nibabel", "nilearn", "Pillow", "scikit-learn", "scipy"],
+        "test": [
+            "hypothesis",
+            "pytest",
+            "pytest-timeout",
+            "pytest-xdist",
+            # The one release that the GPU simulator supports.
+            'cupy-cuda12x==13.6.0; sys_platform == "linux" and platform_machine == "x86_64" and python_version >= "3.9"',
+        ],
+        "lint": ["mypy", "ruff"],
+    },
+    entry_points={"console_scripts": ["chainer-guard = chainer_guard.cli:main"]},
+)
