@@ -1,0 +1,101 @@
+"""Acts when a module is imported, without importing it."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any, Callable, ContextManager, Iterator, Sequence
+
+Action = Callable[[ModuleType], object]
+Surrounding = Callable[[ModuleType], ContextManager[object]]
+
+_surroundings: dict[str, list[Surrounding]] = {}
+_replacements: dict[str, Action] = {}
+_absences: dict[str, str] = {}
+
+
+def after_import(module_name: str, callback: Action) -> None:
+    """Run `callback(module)` now if the module is imported, else right after its import."""
+    module = sys.modules.get(module_name)
+    if module is not None:
+        callback(module)
+        return
+
+    @contextlib.contextmanager
+    def afterwards(module: ModuleType) -> Iterator[None]:
+        yield
+        _surroundings[module_name].remove(afterwards)
+        callback(module)
+
+    around_import(module_name, afterwards)
+
+
+def around_import(module_name: str, surrounding: Surrounding) -> None:
+    """Run the module's code inside `with surrounding(module)`."""
+    _surroundings.setdefault(module_name, []).append(surrounding)
+    _install()
+
+
+def instead_of_import(module_name: str, fill: Action) -> None:
+    """Run `fill(module)` in place of the module's code."""
+    _replacements[module_name] = fill
+    _install()
+
+
+def explain_absence(module_name: str, message: str) -> None:
+    """Give this message if the module is imported and doesn't exist."""
+    _absences[module_name] = message
+    _install()
+
+
+def _install() -> None:
+    if _FINDER not in sys.meta_path:
+        sys.meta_path.insert(0, _FINDER)
+
+
+class _Finder:
+    def __init__(self) -> None:
+        # Other hooks also ask the rest of sys.meta_path, which would lead back here.
+        self._searching: set[str] = set()
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        if name in self._searching or not (_surroundings.get(name) or name in _replacements or name in _absences):
+            return None
+        spec = self._ask_the_others(name, path, target)
+        if spec is None:
+            # importlib.util.find_spec only asks whether the module exists, and has to get None.
+            if name in _absences and sys._getframe(2).f_code.co_name == "_find_and_load_unlocked":
+                raise ModuleNotFoundError(_absences[name], name=name)
+        elif hasattr(spec.loader, "exec_module"):
+            spec.loader = _Loader(spec.loader)  # type: ignore[assignment]
+        return spec
+
+    def _ask_the_others(self, name: str, path: Sequence[str] | None, target: ModuleType | None) -> ModuleSpec | None:
+        self._searching.add(name)
+        try:
+            specs = (finder.find_spec(name, path, target) for finder in sys.meta_path if hasattr(finder, "find_spec"))
+            return next(filter(None, specs), None)
+        finally:
+            self._searching.discard(name)
+
+
+class _Loader:
+    def __init__(self, loader: Any) -> None:
+        self._loader = loader
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_loader"), name)
+
+    def exec_module(self, module: Any) -> None:
+        name = module.__spec__.name
+        module.__loader__ = module.__spec__.loader = self._loader
+        with contextlib.ExitStack() as stack:
+            # Reversed, so that what follows the import happens in the order it was asked for.
+            for surrounding in _surroundings.get(name, [])[::-1]:
+                stack.enter_context(surrounding(module))
+            _replacements.get(name, self._loader.exec_module)(module)
+
+
+_FINDER = _Finder()
