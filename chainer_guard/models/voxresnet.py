@@ -1,0 +1,123 @@
+"""VoxResNet (Chen et al., 2016): a residual network that labels every voxel of a volume."""
+
+from __future__ import annotations
+
+from typing import Any, Sequence
+
+import chainer
+import chainer.functions as F
+import chainer.links as L
+
+from ._checks import check_batch, check_sizes
+
+_TOTAL_STRIDE = 8
+
+
+def _convolution(n_in: int, n_out: int, stride: int = 1) -> chainer.Link:
+    return L.ConvolutionND(3, n_in, n_out, 3, stride, 1, nobias=True, initialW=chainer.initializers.HeNormal())
+
+
+class _Module(chainer.Chain):
+    """A pre-activation residual module."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        with self.init_scope():
+            self.bn1 = L.BatchNormalization(channels)
+            self.conv1 = _convolution(channels, channels)
+            self.bn2 = L.BatchNormalization(channels)
+            self.conv2 = _convolution(channels, channels)
+
+    def forward(self, x: chainer.Variable) -> chainer.Variable:
+        h = self.conv1(F.relu(self.bn1(x)))
+        return x + self.conv2(F.relu(self.bn2(h)))
+
+
+class _Stage(chainer.Chain):
+    """Halves each side."""
+
+    def __init__(self, n_in: int, n_out: int) -> None:
+        super().__init__()
+        with self.init_scope():
+            self.bn = L.BatchNormalization(n_in)
+            self.down = _convolution(n_in, n_out, stride=2)
+            self.module1 = _Module(n_out)
+            self.module2 = _Module(n_out)
+
+    def forward(self, x: chainer.Variable) -> chainer.Variable:
+        return self.module2(self.module1(self.down(F.relu(self.bn(x)))))
+
+
+class _Head(chainer.Chain):
+    """Scores at the input's resolution, from maps that are `scale` times smaller."""
+
+    def __init__(self, channels: int, n_class: int, scale: int) -> None:
+        super().__init__()
+        with self.init_scope():
+            self.up = L.DeconvolutionND(3, channels, channels, scale + 2, scale, 1)
+            self.scores = L.ConvolutionND(3, channels, n_class, 1)
+
+    def forward(self, x: chainer.Variable) -> chainer.Variable:
+        return self.scores(F.relu(self.up(x)))
+
+
+class VoxResNet(chainer.Chain):
+    """Maps volumes (batch, in_channels, x, y, z) to scores (batch, n_class, x, y, z).
+
+    A stem of `width` channels, then three stride-2 stages of two residual modules with 2 × `width` channels. The stem
+    and each stage feed an auxiliary head, and the scores are the heads' sum. Each side must be a multiple of 8.
+    """
+
+    def __init__(self, n_class: int = 4, width: int = 32, in_channels: int = 1) -> None:
+        check_sizes("VoxResNet", n_class=n_class, width=width, in_channels=in_channels)
+        super().__init__()
+        self.in_channels = in_channels
+        wide = 2 * width
+        with self.init_scope():
+            self.stem1 = _convolution(in_channels, width)
+            self.stem_bn = L.BatchNormalization(width)
+            self.stem2 = _convolution(width, width)
+            self.stages = chainer.ChainList(_Stage(width, wide), _Stage(wide, wide), _Stage(wide, wide))
+            self.heads = chainer.ChainList(
+                _Head(width, n_class, scale=1), *(_Head(wide, n_class, scale) for scale in (2, 4, 8))
+            )
+
+    def outputs(self, x: Any) -> list[chainer.Variable]:
+        """The four heads' scores, finest first, and then their sum."""
+        check_batch("VoxResNet", x.shape, self.in_channels, ("x", "y", "z"))
+        _check_sides(x.shape[2:])
+        maps = [self.stem2(F.relu(self.stem_bn(self.stem1(x))))]
+        for stage in self.stages:
+            maps.append(stage(maps[-1]))
+        scores = [head(h) for head, h in zip(self.heads, maps)]
+        return [*scores, F.add(*scores)]
+
+    def forward(self, x: Any) -> chainer.Variable:
+        return self.outputs(x)[-1]
+
+
+class VoxResNetLoss(chainer.Chain):
+    """What `chainer.links.Classifier` is to other networks: reports `loss` and `accuracy`, and returns the loss.
+
+    The loss is the sum of the cross entropies of all five outputs. Voxels labelled -1 are ignored.
+    """
+
+    def __init__(self, predictor: VoxResNet) -> None:
+        super().__init__()
+        with self.init_scope():
+            self.predictor = predictor
+
+    def forward(self, x: Any, t: Any) -> chainer.Variable:
+        outputs = self.predictor.outputs(x)
+        loss = F.add(*(F.softmax_cross_entropy(scores, t) for scores in outputs))
+        chainer.report({"loss": loss, "accuracy": F.accuracy(outputs[-1], t, ignore_label=-1)}, self)
+        return loss
+
+
+def _check_sides(sides: Sequence[int]) -> None:
+    padded = tuple(max(side + -side % _TOTAL_STRIDE, _TOTAL_STRIDE) for side in sides)
+    if padded != tuple(sides):
+        raise ValueError(
+            f"VoxResNet halves each side three times, so each must be a multiple of {_TOTAL_STRIDE}, but got "
+            f"{'×'.join(map(str, sides))}. Crop the volume, or pad it to {'×'.join(map(str, padded))}."
+        )
