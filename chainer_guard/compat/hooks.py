@@ -12,6 +12,7 @@ Action = Callable[[ModuleType], object]
 Surrounding = Callable[[ModuleType], ContextManager[object]]
 
 _surroundings: dict[str, list[Surrounding]] = {}
+_preparations: dict[str, Callable[[ModuleSpec], object]] = {}
 _replacements: dict[str, Action] = {}
 _absences: dict[str, str] = {}
 
@@ -30,6 +31,12 @@ def after_import(module_name: str, callback: Action) -> None:
         callback(module)
 
     around_import(module_name, afterwards)
+
+
+def before_import(module_name: str, prepare: Callable[[ModuleSpec], object]) -> None:
+    """Run `prepare(spec)` before the module's file is loaded."""
+    _preparations[module_name] = prepare
+    _install()
 
 
 def around_import(module_name: str, surrounding: Surrounding) -> None:
@@ -57,11 +64,12 @@ def _install() -> None:
 
 class _Finder:
     def __init__(self) -> None:
-        # Other hooks also ask the rest of sys.meta_path, which would lead back here.
+        # Other hooks also ask the rest of sys.meta_path, which leads back here. The import lock guards this set.
         self._searching: set[str] = set()
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
-        if name in self._searching or not (_surroundings.get(name) or name in _replacements or name in _absences):
+        watched = _surroundings.get(name) or name in _preparations or name in _replacements or name in _absences
+        if not watched or name in self._searching:
             return None
         spec = self._ask_the_others(name, path, target)
         if spec is None:
@@ -87,6 +95,11 @@ class _Loader:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_loader"), name)
+
+    def create_module(self, spec: ModuleSpec) -> ModuleType | None:
+        if spec.name in _preparations:
+            _preparations[spec.name](spec)
+        return self._loader.create_module(spec)
 
     def exec_module(self, module: Any) -> None:
         name = module.__spec__.name

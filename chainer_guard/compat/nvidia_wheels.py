@@ -1,0 +1,74 @@
+"""Lets CuPy 13 and older load the CUDA libraries that pip installed, where the system has none. Linux only.
+
+Those releases ask only the dynamic linker, which doesn't look in site-packages but reuses a library once loaded.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+
+from . import hooks
+
+_LIBRARIES = ("cublas", "cudnn", "curand", "cusolver", "cusparse", "nccl", "nvrtc", "nvtx")
+_EXTENSIONS = (
+    "cupy_backends.cuda.api.runtime",
+    "cupy.cuda.cufft",
+    *(f"cupy_backends.cuda.libs.{library}" for library in _LIBRARIES),
+)
+
+
+def register() -> None:
+    """To be called while CuPy is being imported."""
+    environment = sys.modules["cupy._environment"]
+    config = getattr(environment, "get_preload_config", dict)() or {}
+    if not any(Path(folder, "nvidia").is_dir() for folder in sys.path) or config.get("packaging") != "pip":
+        return
+    for name in _EXTENSIONS:
+        hooks.before_import(name, _load_what_it_links)
+    _load_compiler(int(config["cuda"].split(".")[0]))
+
+
+def system_has_toolkit(major: int) -> bool:
+    return not _missing(_compiler(major)) and not _missing(f"libcublas.so.{major}")
+
+
+def _compiler(major: int) -> str:
+    return "libnvrtc.so.11.2" if major == 11 else f"libnvrtc.so.{major}"
+
+
+def _load_compiler(major: int) -> None:
+    """CuPy opens NVRTC by name when it first needs it, and NVRTC its built-ins."""
+    if _missing(_compiler(major)) and _load_from_wheel(_compiler(major)):
+        _load_from_wheel(f"libnvrtc-builtins.so.{major}.*")
+
+
+def _load_what_it_links(spec: ModuleSpec) -> None:
+    if spec.origin and spec.origin.endswith(".so"):
+        _load(spec.origin)
+
+
+def _load(path: str) -> bool:
+    tried = set()
+    while name := _missing(path):
+        if name in tried or not _load_from_wheel(name):
+            return False
+        tried.add(name)
+    return True
+
+
+def _load_from_wheel(name: str) -> bool:
+    if not name.startswith("lib"):  # A full path: that file exists, and is broken.
+        return False
+    return any(_load(str(path)) for folder in sys.path for path in Path(folder).glob(f"nvidia/*/lib/{name}"))
+
+
+def _missing(library: str) -> str | None:
+    """Load a library. If that fails, the name of the file that the linker complained about."""
+    try:
+        ctypes.CDLL(library)
+    except OSError as error:
+        return str(error).split(": ")[0]
+    return None
