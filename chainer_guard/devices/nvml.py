@@ -1,0 +1,153 @@
+"""The machine's GPUs as NVML sees them. Nothing here starts CUDA, and a missing NVML means no GPUs, not an error."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+from typing import Any, Callable, NamedTuple
+
+from . import driver
+
+_GIB = 1 << 30
+_HOLDERS_SHOWN = 3
+
+
+class Holder(NamedTuple):
+    pid: int
+    """In a container, this is the host's number for the process."""
+    bytes: int | None
+
+
+class Gpu(NamedTuple):
+    index: int  # type: ignore[assignment]
+    """NVML's number, as in nvidia-smi. CUDA's number is the place in `visible_gpus()`."""
+    uuid: str
+    name: str
+    total: int
+    """Bytes. This and `free` are 0 where NVML doesn't report memory."""
+    free: int
+    holders: tuple[Holder, ...]
+
+
+def all_gpus() -> list[Gpu]:
+    """Every GPU of the machine that NVML can reach, whatever CUDA_VISIBLE_DEVICES says."""
+    handles = [(index, _call("DeviceGetHandleByIndex", index)) for index in range(_call("DeviceGetCount") or 0)]
+    return [_describe(index, handle) for index, handle in handles if handle is not None]
+
+
+def visible_gpus() -> list[Gpu]:
+    """The GPUs that CUDA offers this process, in CUDA's order."""
+    gpus = all_gpus()
+    selection = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if gpus and _only_cuda_knows(gpus, selection):
+        bus_ids = driver.visible_bus_ids()
+        found = [_at_address(gpus, bus_id) for bus_id in bus_ids or ()]
+        if bus_ids is not None and None not in found:
+            return [gpu for gpu in found if gpu]
+    return gpus if selection is None else _select(gpus, selection)
+
+
+def driver_cuda_version() -> int | None:
+    """The newest CUDA that the driver supports: 12090 is 12.9."""
+    return _call("SystemGetCudaDriverVersion")
+
+
+def table() -> str:
+    """One indented line for each GPU: the visible ones under CUDA's numbers, then the hidden ones."""
+    gpus, visible = all_gpus(), visible_gpus()
+    if not gpus:
+        reason = _library(os.getpid())[1]
+        return f"  (no GPU is listed: {reason})" if reason else "  (NVML lists no GPU)"
+    shown = {gpu.uuid for gpu in visible}
+    width = max(len(gpu.name) for gpu in gpus)
+    rows = [_row(str(number), gpu, width) for number, gpu in enumerate(visible)]
+    hidden = [gpu for gpu in gpus if gpu.uuid not in shown]
+    rows += [f"{_row('-', gpu, width)}  [not visible; GPU {gpu.index} in nvidia-smi]" for gpu in hidden]
+    return "\n".join(rows)
+
+
+def _row(label: str, gpu: Gpu, width: int) -> str:
+    unit, size = ("GiB", _GIB) if gpu.total >= _GIB else ("MiB", 1 << 20)
+    memory = f"{gpu.free / size:5.1f} of {gpu.total / size:.1f} {unit} free" if gpu.total else "memory unknown"
+    largest = sorted(gpu.holders, key=lambda holder: -(holder.bytes or 0))
+    held = [
+        f"{holder.bytes / size:.1f} {unit} held by pid {holder.pid}" if holder.bytes else f"used by pid {holder.pid}"
+        for holder in largest[:_HOLDERS_SHOWN]
+    ]
+    if len(largest) > _HOLDERS_SHOWN:
+        held.append(f"{len(largest) - _HOLDERS_SHOWN} more")
+    return f"  {label}  {gpu.name:<{width}}  {memory}" + (f"  ({', '.join(held)})" if held else "")
+
+
+def _only_cuda_knows(gpus: list[Gpu], selection: str | None) -> bool:
+    """NVML numbers by the bus. CUDA puts the fastest model first, by a guess of its own, and numbers MIG slices."""
+    if "MIG-" in (selection or ""):
+        return True
+    return len({gpu.name for gpu in gpus}) > 1 and os.environ.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID"
+
+
+def _at_address(gpus: list[Gpu], bus_id: str) -> Gpu | None:
+    handle = _call("DeviceGetHandleByPciBusId", bus_id.encode())
+    index = None if handle is None else _call("DeviceGetIndex", handle)
+    return next((gpu for gpu in gpus if gpu.index == index), None)
+
+
+def _select(gpus: list[Gpu], selection: str) -> list[Gpu]:
+    """As CUDA reads CUDA_VISIBLE_DEVICES: the list ends at its first invalid entry, and a repeat voids it."""
+    chosen: list[Gpu] = []
+    for entry in map(str.strip, selection.split(",")):
+        number = re.match(r"\+?[0-9]+", entry)
+        if number:
+            matches = gpus[int(number.group()) :][:1]
+        else:
+            matches = [gpu for gpu in gpus if entry.startswith("GPU-") and gpu.uuid.startswith(entry)]
+        if len(matches) != 1:
+            break
+        if matches[0] in chosen:
+            return []
+        chosen += matches
+    return chosen
+
+
+def _describe(index: int, handle: Any) -> Gpu:
+    memory = _call("DeviceGetMemoryInfo", handle)
+    processes = _call("DeviceGetComputeRunningProcesses", handle) or ()
+    return Gpu(
+        index=index,
+        uuid=_text(_call("DeviceGetUUID", handle)) or f"unknown-{index}",
+        name=_text(_call("DeviceGetName", handle)) or "NVIDIA GPU",
+        total=memory.total if memory else 0,
+        free=memory.free if memory else 0,
+        holders=tuple(Holder(process.pid, process.usedGpuMemory) for process in processes),
+    )
+
+
+def _text(value: str | bytes | None) -> str | None:
+    return value.decode(errors="replace") if isinstance(value, bytes) else value  # Older bindings give bytes.
+
+
+def _call(name: str, *arguments: Any) -> Any:
+    """An NVML function's result, or None: Jetson, WSL, MIG and a GPU off the bus each lack some."""
+    pynvml = _library(os.getpid())[0]
+    if pynvml is None:
+        return None
+    function: Callable[..., Any] = getattr(pynvml, f"nvml{name}")
+    try:
+        return function(*arguments)
+    except (pynvml.NVMLError, UnicodeDecodeError):  # Some WSL drivers give a garbled name.
+        return None
+
+
+@functools.lru_cache(maxsize=None)
+def _library(pid: int) -> tuple[Any, str | None]:
+    """The binding, started once in each process, or why there is none."""
+    try:
+        import pynvml
+    except ImportError:
+        return None, "nvidia-ml-py is not installed"
+    try:
+        pynvml.nvmlInit()
+    except pynvml.NVMLError as error:
+        return None, f"NVML, part of NVIDIA's driver, says '{error}'"
+    return pynvml, None

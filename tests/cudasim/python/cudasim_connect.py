@@ -1,0 +1,56 @@
+"""Connects CuPy to the simulator when, and only when, a process imports it."""
+
+import ctypes
+import importlib.machinery
+import mmap
+import os
+import struct
+import sys
+
+
+class _Finder:
+    def find_spec(self, name, path, target=None):
+        if name != "cupy_backends.cuda.api.runtime":
+            return None
+        spec = importlib.machinery.PathFinder.find_spec(name, path)
+        # Loaded first, so that CuPy finds these and not a real toolkit's.
+        for library in ("cudart.so.12", "nvrtc.so.12", "cublasLt.so.12", "cublas.so.12", "curand.so.10", "nccl.so.2"):
+            ctypes.CDLL(f"lib{library}")
+        _redirect_runtime(spec.origin)
+        return spec
+
+
+def install() -> None:
+    if not any(isinstance(finder, _Finder) for finder in sys.meta_path):
+        sys.meta_path.insert(0, _Finder())
+
+
+def _redirect_runtime(extension_path: str) -> None:
+    """Send the CUDA runtime that CuPy links statically to the simulator.
+
+    Its functions are local symbols, out of the dynamic linker's reach, so each
+    one's first bytes become a jump, in this process's memory only.
+    """
+    import subprocess
+
+    simulator = ctypes.CDLL("libcudasim.so")
+    table = subprocess.run(["nm", "--defined-only", extension_path], capture_output=True, text=True, check=True)
+    offsets = {
+        name: int(offset, 16) for offset, kind, name in map(str.split, table.stdout.splitlines()) if kind in "tT"
+    }
+    base = _address(ctypes.CDLL(extension_path).PyInit_runtime) - offsets["PyInit_runtime"]
+    mprotect = ctypes.CDLL(None, use_errno=True).mprotect
+    for name, offset in offsets.items():
+        if not (name.startswith("cuda") and name[4:5].isupper()):
+            continue
+        target = getattr(simulator, name, simulator.cudasim_unsupported)
+        jump = b"\x49\xbb" + struct.pack("<Q", _address(target)) + b"\x41\xff\xe3"  # mov r11, target; jmp r11
+        start = base + offset
+        page = start - start % mmap.PAGESIZE
+        if mprotect(ctypes.c_void_p(page), start + len(jump) - page, mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC):
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        ctypes.memmove(start, jump, len(jump))
+
+
+def _address(function: object) -> int:
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
