@@ -1,0 +1,61 @@
+"""What the catalogue says about a fault."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+
+class Recovery(enum.Enum):
+    """The lowest rung of the recovery ladder that can help."""
+
+    RETRY = "retry"
+    ROLL_BACK = "roll-back"
+    RESTART = "restart"
+    OTHER_GPU = "other-gpu"
+    STOP = "stop"
+
+
+class Cause(NamedTuple):
+    cause: str
+    remedy: str
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    kind: str
+    summary: str
+    evidence: tuple[str, ...]
+    causes: tuple[Cause, ...]
+    """The likeliest first."""
+    recovery: Recovery
+    certain: bool = True
+    """False where the same evidence comes from unrelated causes, or from none that the catalogue knows."""
+
+    def render(self) -> str:
+        lines = [f"Diagnosis [{self.kind}]: {self.summary}"]
+        if self.evidence:
+            lines += ["", "Evidence:", *(f"  {line}" for item in self.evidence for line in item.splitlines())]
+        if self.causes:
+            lines += ["", self._causes_heading()]
+        for number, (cause, remedy) in enumerate(self.causes, 1):
+            lines += [f"  {number}. {cause}", f"     -> {remedy}"]
+        return "\n".join(lines)
+
+    def _causes_heading(self) -> str:
+        if len(self.causes) == 1:
+            return "What to do:"
+        if self.certain:
+            return "Likely causes, in order:"
+        return "This has several possible causes, and the evidence doesn't settle which. The likeliest first:"
+
+    def as_dict(self) -> dict[str, Any]:
+        return {
+            "kind": self.kind,
+            "summary": self.summary,
+            "evidence": list(self.evidence),
+            "causes": [cause._asdict() for cause in self.causes],
+            "recovery": self.recovery.value,
+            "certain": self.certain,
+        }

@@ -1,0 +1,58 @@
+"""One entry of the catalogue: a fault, and how it shows in text."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import re
+from dataclasses import dataclass
+from typing import Iterable
+
+from .diagnosis import Cause, Diagnosis, Recovery
+
+
+class Weight(enum.IntEnum):
+    """How well a finding explains the others near it. The heaviest wins, and among equals the first."""
+
+    HINT = 0
+    """Counts only if there is nothing else."""
+    AFTERMATH = 1
+    """How a process ended, but not why."""
+    SYMPTOM = 2
+    """An error that another may be hiding behind."""
+    CAUSE = 3
+    VERDICT = 4
+    """What the guard itself found in the live process."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    kind: str
+    summary: str
+    recovery: Recovery
+    causes: tuple[Cause, ...]
+    signs: tuple[str, ...] = ()
+    """Regular expressions, of which one has to be found in the lower-cased line."""
+    within: tuple[str, ...] = ()
+    """If given, one has to be found in the traceback too: a line "path in function" for each frame, lower-cased."""
+    weight: Weight = Weight.CAUSE
+    certain: bool = True
+
+    def shows_in(self, line: str) -> bool:
+        return _found(self.signs, line)
+
+    def fits(self, frames: str) -> bool:
+        return not self.within or _found(self.within, frames)
+
+    def diagnosis(self, evidence: Iterable[str] = (), summary: str | None = None) -> Diagnosis:
+        return Diagnosis(self.kind, summary or self.summary, tuple(evidence), self.causes, self.recovery, self.certain)
+
+
+def _found(patterns: tuple[str, ...], text: str) -> bool:
+    return any(pattern.search(text) for pattern in _compiled(patterns))
+
+
+@functools.lru_cache(maxsize=None)
+def _compiled(patterns: tuple[str, ...]) -> list[re.Pattern[str]]:
+    # Apart, each is searched for by its literal start, which is much faster than one alternation.
+    return [re.compile(pattern) for pattern in patterns]

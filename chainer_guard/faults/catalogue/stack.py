@@ -1,0 +1,334 @@
+"""Faults of the installation, and of how a script chooses and starts its devices."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from .diagnosis import Cause, Recovery
+from .entry import Entry, Weight
+from .gpu import FAILING_GPU, GPU_TAKEN, STALE_CACHE
+
+_CUDA_LIBRARY = r"(cuda|cudart|cublas|cudnn|curand|cusparse|cusolver|cufft|cutensor|nvrtc|nvtoolsext|nvjitlink|nvidia)"
+_LIBRARY_PATH = Cause(
+    "CUDA's libraries aren't on the library path, or those of another version come first.",
+    "export CUDA_PATH=/usr/local/cuda LD_LIBRARY_PATH=/usr/local/cuda/lib64:$LD_LIBRARY_PATH (on Windows, PATH).",
+)
+_WRONG_CUPY = Cause(
+    "CuPy is missing, installed twice, or made for another CUDA or Chainer.",
+    "Uninstall every cupy package that `pip list` shows, then run `chainer-guard install --gpu`.",
+)
+_NO_DRIVER = Cause(
+    "The NVIDIA driver isn't loaded, was upgraded without a reboot, or isn't passed into this container.",
+    "Check that `nvidia-smi` works; reboot after an upgrade; start containers with `--gpus all`.",
+)
+_COMPILING = (r"cupy/cuda/compiler\.py", r"nvrtc\.pyx", r"pynvrtc", r"pycuda/compiler\.py")
+_LOADING_KERNEL = (r"linkadd|linkcomplete|linkstate|moduleload|module\.load",)
+
+KERNEL_COMPILE = Entry(
+    "kernel-compile",
+    "CuPy couldn't compile or load a GPU kernel.",
+    Recovery.STOP,
+    (
+        Cause(
+            "CUDA's headers or compiler are missing, or belong to another version than CuPy's.",
+            "Point CUDA_PATH at the toolkit that CuPy was made for; `chainer-guard doctor` compiles a test kernel.",
+        ),
+        Cause(
+            "A custom kernel has an error, or was given a dtype that it doesn't support.",
+            "Set CUPY_DUMP_CUDA_SOURCE_ON_ERROR=1 to see the source that the compiler's message is about.",
+        ),
+        STALE_CACHE,
+    ),
+    signs=(
+        r"compileexception",
+        r"nvrtc_?error",
+        r"nvrtc: error",
+        r"(nvcc|jitify)exception",
+        r"nvcc fatal",
+        r"`nvcc` command",
+        r"nvcc.{0,40}(not found|returned non-zero)",
+        r"no such file or directory: \Wnvcc",
+        r"cuda_?error_?jit_?compil",
+    ),
+    weight=Weight.SYMPTOM,
+    certain=False,
+)
+KERNEL_COMPILE_MASKED = replace(KERNEL_COMPILE, signs=(), within=_COMPILING)
+NVRTC_BUILTINS = Entry(
+    "kernel-compile",
+    "NVRTC, the kernel compiler, can't find its own builtins library. The kernel is not at fault.",
+    Recovery.STOP,
+    (_LIBRARY_PATH, _WRONG_CUPY),
+    signs=(r"failed to (load|open) \S*builtins", r"nvrtc_error_builtin_operation_failure"),
+)
+WRONG_ARCHITECTURE = Entry(
+    "kernel-compile",
+    "This CUDA can't make or run kernels for this GPU.",
+    Recovery.STOP,
+    (
+        Cause(
+            "The GPU is newer than the CUDA toolkit, or so old that the toolkit has dropped it.",
+            "Install a CUDA that supports the GPU, then `chainer-guard install --gpu`.",
+        ),
+        Cause("The toolkit is newer than the driver.", "Upgrade the driver, or use the CUDA that `nvidia-smi` names."),
+        STALE_CACHE,
+    ),
+    signs=(
+        r"invalid value for --gpu-architecture",
+        r"unsupported gpu architecture",
+        r"is not defined for option 'gpu-",
+        r"no kernel image is available",
+        r"invalid device function",
+        r"cuda_?error_?(no_binary_for_gpu|nokernelimage|invalid_?ptx|unsupported_?ptx|invaliddevicefunction)",
+    ),
+)
+BAD_KERNEL_IMAGE = Entry(
+    "kernel-compile",
+    "The driver refused a compiled kernel.",
+    Recovery.STOP,
+    (STALE_CACHE, *WRONG_ARCHITECTURE.causes[:2]),
+    signs=(r"cuda_?error_?invalid_?(image|kernelimage|source)", r"device kernel image is invalid"),
+    certain=False,
+)
+KERNEL_LOAD_FAILED = Entry(
+    "kernel-compile",
+    "The driver failed while linking or loading a kernel, without saying why. It often works on another GPU.",
+    Recovery.OTHER_GPU,
+    (FAILING_GPU, GPU_TAKEN, STALE_CACHE, _LIBRARY_PATH),
+    signs=(r"cuda_?error_?unknown",),
+    within=_LOADING_KERNEL,
+    weight=Weight.SYMPTOM,
+    certain=False,
+)
+
+CUDA_SETUP = Entry(
+    "cuda-setup",
+    "CuPy, or a CUDA library that it needs, can't be loaded.",
+    Recovery.STOP,
+    (_WRONG_CUPY, _LIBRARY_PATH, _NO_DRIVER),
+    signs=(
+        r"cuda environment is not correctly set up",
+        r"cupy is not correctly installed",
+        r"failed to import cupy",
+        r"no module named \W?(cupy|pycuda)",
+        r"module \Wcupy[\w.]*\W has no attribute \W(cudnn|util|core|cuda)\W",
+        r"cannot import name .{0,60}from \Wcupy",
+        r"error.{0,40}cudnn is not (enabled|available)",
+        r"your cuda environment is invalid",
+        r"(building wheel for|setup\.py install for) cupy.{0,60}error",
+        r"failed building wheel for cupy",
+        r"failed to auto-detect cuda root",
+    ),
+    weight=Weight.SYMPTOM,
+)
+CUPY_IMPORT = replace(CUDA_SETUP, signs=(), within=(r"cupy/__init__\.py in <module>",))
+MISSING_LIBRARY = replace(
+    CUDA_SETUP,
+    summary="A CUDA library is missing, or is of another version than the one that is needed.",
+    causes=(_LIBRARY_PATH, _WRONG_CUPY, _NO_DRIVER),
+    signs=(
+        rf"lib{_CUDA_LIBRARY}[-\w.]*: (cannot open shared|undefined symbol|version \W)",
+        rf"(library not loaded|failed to load|could not load library|could not find module).{{0,80}}{_CUDA_LIBRARY}",
+        r"cupy\S*\.so: undefined symbol",
+        r"cudnn_status_(version_mismatch|sublibrary|arch_mismatch)",
+        r"cu(blas|rand)_status_(arch|version)_mismatch",
+        r"cudnn version (mismatch|incompatib)",
+    ),
+    weight=Weight.CAUSE,
+)
+DRIVER = Entry(
+    "cuda-setup",
+    "The NVIDIA driver is missing, or doesn't fit this CUDA.",
+    Recovery.STOP,
+    (
+        Cause(
+            "The driver is older than the CUDA that CuPy was made for.",
+            "Upgrade the driver, or run `chainer-guard install --gpu` for the CuPy that fits it.",
+        ),
+        _NO_DRIVER,
+    ),
+    signs=(
+        r"cuda_?error_?(insufficient_?driver|system_?driver_?mismatch|system_?not_?ready|stub_?library|compat_?not)",
+        r"driver version is insufficient",
+        r"driver/library version mismatch",
+        r"unsupported display driver",
+        r"forward compatibility was attempted",
+        r"couldn.t communicate with the nvidia driver",
+        r"found no nvidia driver",
+        r"driver on your system is too old",
+    ),
+)
+DRIVER_UNKNOWN = replace(
+    DRIVER,
+    summary="CUDA couldn't start, and doesn't say why.",
+    causes=(
+        Cause(
+            "The driver's nvidia_uvm module is not loaded or is stuck, as after a suspend.",
+            "sudo rmmod nvidia_uvm; sudo modprobe nvidia_uvm; or reboot.",
+        ),
+        _NO_DRIVER,
+        FAILING_GPU,
+    ),
+    signs=(r"cuda_?error_?unknown", r"cuda.{0,60}unknown error"),
+    within=(r"(getdevice(count)?|setdevice|_lazy_init|_cuda_init)\b",),
+    certain=False,
+)
+NO_GPU = Entry(
+    "cuda-setup",
+    "CUDA sees no GPU.",
+    Recovery.STOP,
+    (
+        Cause(
+            "CUDA_VISIBLE_DEVICES is empty or names no GPU, or the job was given none.",
+            "Unset or correct CUDA_VISIBLE_DEVICES; ask Slurm with --gres=gpu:1; or train on the CPU with device=-1.",
+        ),
+        _NO_DRIVER,
+    ),
+    signs=(r"cuda_?error_?no_?device", r"no cuda-capable device is detected", r"no cuda gpus are available"),
+)
+
+BAD_DEVICE = Entry(
+    "bad-device",
+    "The device that was asked for doesn't exist, or can't be used that way.",
+    Recovery.STOP,
+    (
+        Cause(
+            "The number is too high: GPUs are numbered from 0 among those in CUDA_VISIBLE_DEVICES.",
+            "`chainer-guard doctor` lists them. With CUDA_VISIBLE_DEVICES=3, ask for GPU 0.",
+        ),
+        Cause(
+            "The argument has a form that stock Chainer doesn't take, such as [0], 'cpu' or 'cuda:0'.",
+            "Use GuardedUpdater or chainer_guard.resolve_devices, which take them all.",
+        ),
+    ),
+    signs=(
+        r"invalid device (ordinal|specifier|id\b)",
+        r"cuda_?error_?invalid_?device\b",
+        r"chainer_guard\.deviceerror",
+        r"chainerx is not available",
+        r"device specifier.{0,40}(invalid|not supported|cannot)",
+        r"invalid argument \W?device",
+    ),
+)
+DEVICE_ARGUMENT = replace(
+    BAD_DEVICE,
+    causes=BAD_DEVICE.causes[::-1],
+    signs=(r"(type|value)error", r"not supported between", r"an integer is required"),
+    within=(
+        r"chainer/(backends?|cuda)[/\w]*\.py in _?get_\w*device\w*$",
+        r"cupy/cuda/device\.pyx in \S*device\.__init__$",
+        r"chainer/dataset/convert\.py in to_device$",
+    ),
+    weight=Weight.SYMPTOM,
+)
+MIXED_DEVICES = Entry(
+    "bad-device",
+    "One operation was given arrays on different devices.",
+    Recovery.STOP,
+    (
+        Cause(
+            "The batch, or an array made with NumPy inside forward, is still on the CPU.",
+            "Give the updater and the Evaluator the model's device; make arrays with self.xp.",
+        ),
+        Cause(
+            "The model, or a link that isn't registered in it, was never moved.",
+            "Call model.to_device(device), and create every link inside `with self.init_scope():`.",
+        ),
+        Cause("A GPU array was given to code that takes NumPy's.", "Fetch it with chainer.backends.cuda.to_cpu(x)."),
+    ),
+    signs=(
+        r"numpy and cupy (arrays )?must not be used together",
+        r"incompatible array types are mixed",
+        r"unsupported type <(class|type) 'numpy\.ndarray'>",
+        r"array device must be same as the current device",
+        r"device where the array resides",
+        r"implicit conversion to a (host )?numpy array",
+        r"object __array__ method not producing an array",
+        r"incorrect type \(expected cupy[\w.]*ndarray, got numpy",
+        r"expected all tensors to be on the same device",
+        r"input type \(torch\S+\) and weight type \(torch",
+    ),
+)
+GPU_BUSY = Entry(
+    "bad-device",
+    "The GPU refuses new work.",
+    Recovery.OTHER_GPU,
+    (
+        Cause(
+            "It is in exclusive mode, and another process has it.",
+            "See who with `chainer-guard doctor`, and choose another GPU; `nvidia-smi -c DEFAULT` lets them share.",
+        ),
+        FAILING_GPU,
+    ),
+    signs=(r"cuda_?error_?devices?_?(unavailable|already_?in_?use)", r"busy or unavailable"),
+)
+
+FORK_AFTER_CUDA = Entry(
+    "fork-after-cuda",
+    "CUDA can't start in this process, as happens in one that was forked after its parent had started CUDA.",
+    Recovery.STOP,
+    (
+        Cause(
+            "A loader's worker or a forked replica uses the GPU.",
+            "Keep datasets in NumPy, or call multiprocessing.set_start_method('forkserver') before any CUDA call.",
+        ),
+        Cause(
+            "CUDA was started before MultiprocessParallelUpdater made its workers.",
+            "Remove earlier to_gpu() and use() calls, or use GuardedUpdater(device=[0, 1]).",
+        ),
+        Cause("If nothing forks, the driver itself can't start.", "Run `chainer-guard doctor`."),
+    ),
+    signs=(
+        r"cudaerrorinitializationerror",
+        r"cuda_error_not_initialized",
+        r"cuda.{0,60}initialization error",
+        r"cannot re-initialize cuda in forked",
+        r"cuda context has been already initialized",
+        r"assumes the context is uninitialized",
+    ),
+)
+
+PYTHON_STACK = Entry(
+    "python-stack",
+    "Chainer doesn't install or import on this Python, NumPy or setuptools.",
+    Recovery.STOP,
+    (
+        Cause(
+            "Chainer predates this NumPy, Python or setuptools, which have removed things that it uses.",
+            "Put `import chainer_guard` before `import chainer`, or start the script with `chainer-guard run`.",
+        ),
+        Cause("Chainer isn't installed here, or its source doesn't build.", "Run `chainer-guard install`."),
+    ),
+    signs=(
+        r"no module named \W?(chainer|chainermn|pkg_resources|distutils|numpy\.distutils|imp)\b",
+        r"`np\.\w+` was removed in the numpy",
+        r"module \Wnumpy\W has no attribute \W(sctypes|bool|int|float|object|str|complex|asscalar|\w+_|product)\W",
+        r"module \Wcollections\W has no attribute \W(iterable|sequence|mapping|mutable|callable)",
+        r"cannot import name \W\w+\W from \W(collections|pkg_resources|distutils)\W",
+        r"unable to avoid copy while creating an array",
+        r"(failed building wheel for|failed to build) \W?chainer\b",
+        r"chainer-guard install",
+    ),
+)
+BINARY_MISMATCH = Entry(
+    "python-stack",
+    "A compiled package was built for another NumPy.",
+    Recovery.STOP,
+    (
+        Cause(
+            "NumPy was upgraded or downgraded under it.",
+            "Reinstall the package in the traceback's last frame: pip install --force-reinstall --upgrade PACKAGE.",
+        ),
+    ),
+    signs=(
+        r"error: numpy\.\w+ (size changed|has the wrong size)",
+        r"numpy\._?core\.multiarray failed to import",
+        r"compiled (using numpy 1\.x cannot|against (api|abi) version)",
+    ),
+)
+CHAINER_IMPORT = replace(
+    PYTHON_STACK,
+    signs=(),
+    within=(r"chainer(/testing)?/__init__\.py in <module>", r"chainer/_environment_check", r"chainer[^/\n]*/setup\.py"),
+    weight=Weight.SYMPTOM,
+)

@@ -1,0 +1,133 @@
+"""The catalogue's entries in the order in which they are tried, and the general entry of each kind."""
+
+from __future__ import annotations
+
+import functools
+from typing import Iterable
+
+from . import data, gpu, process, stack
+from .diagnosis import Diagnosis
+from .entry import Entry
+
+KINDS: dict[str, Entry] = {
+    entry.kind: entry
+    for entry in (
+        gpu.OUT_OF_MEMORY,
+        process.HOST_MEMORY,
+        gpu.DEAD_CONTEXT,
+        gpu.LIBRARY_FAILED,
+        stack.KERNEL_COMPILE,
+        stack.CUDA_SETUP,
+        stack.BAD_DEVICE,
+        stack.FORK_AFTER_CUDA,
+        gpu.NCCL,
+        data.DATA_WORKER,
+        data.BAD_SAMPLE,
+        data.NON_FINITE,
+        data.BAD_SNAPSHOT,
+        data.DISK_FULL,
+        process.NATIVE_CRASH,
+        process.HANG,
+        process.PREEMPTED,
+        stack.PYTHON_STACK,
+        process.USER_ERROR,
+    )
+}
+
+# Where one line fits two entries, the one that says more comes first.
+_BY_WORDING = (
+    gpu.BROKEN_GPU,
+    gpu.KERNEL_TIMEOUT,
+    gpu.DEAD_CONTEXT,
+    gpu.OUT_OF_MEMORY,
+    data.SHARED_MEMORY,
+    data.SHARED_MEMORY_FULL,
+    data.DISK_FULL,
+    process.HOST_MEMORY,
+    stack.NVRTC_BUILTINS,
+    stack.WRONG_ARCHITECTURE,
+    stack.BAD_KERNEL_IMAGE,
+    stack.KERNEL_LOAD_FAILED,
+    gpu.NCCL_MISSING,
+    stack.DRIVER,
+    stack.DRIVER_UNKNOWN,
+    stack.NO_GPU,
+    stack.MISSING_LIBRARY,
+    stack.CUDA_SETUP,
+    stack.KERNEL_COMPILE,
+    stack.GPU_BUSY,
+    stack.BAD_DEVICE,
+    stack.MIXED_DEVICES,
+    stack.FORK_AFTER_CUDA,
+    gpu.NCCL,
+    gpu.PROBABLY_DEAD_CONTEXT,
+    gpu.LIBRARY_REFUSED,
+    gpu.LIBRARY_FAILED,
+    gpu.CUDA_CALL_FAILED,
+    stack.BINARY_MISMATCH,
+    stack.PYTHON_STACK,
+    stack.DEVICE_ARGUMENT,
+    data.UNPICKLABLE,
+    data.NO_MAIN_GUARD,
+    data.NESTED_WORKERS,
+    data.DATA_WORKER,
+    data.LOST_PIPE,
+    data.BAD_SAMPLE,
+    data.RAGGED_BATCH,
+    data.BAD_LABEL,
+    data.NON_FINITE,
+    data.MISSING_KEY,
+    data.PICKLED_SNAPSHOT,
+    data.DAMAGED_SNAPSHOT,
+    data.BAD_SNAPSHOT,
+    process.TYPE_CHECK,
+    data.NAN_LOSS,
+    process.HANG,
+    process.PREEMPTED,
+    process.INTERRUPTED,
+    process.BUS_ERROR,
+    process.ILLEGAL_INSTRUCTION,
+    process.NATIVE_CRASH,
+    process.KILLED,
+    process.ABORTED,
+    process.TERMINATED,
+)
+_BY_PLACE = (
+    gpu.OUT_OF_MEMORY_IN_POOL,
+    gpu.NCCL_MASKED,
+    stack.KERNEL_COMPILE_MASKED,
+    stack.CUPY_IMPORT,
+    stack.CHAINER_IMPORT,
+    data.SNAPSHOT_RAISED,
+    data.SAMPLE_RAISED,
+    data.LOADER_FAILED,
+)
+
+
+@functools.lru_cache(maxsize=4096)
+def worded_like(line: str) -> tuple[Entry, ...]:
+    """The entries whose wording the line has. Which of them holds may still depend on the traceback."""
+    line = line.lower()
+    return tuple(entry for entry in _BY_WORDING if entry.shows_in(line))
+
+
+def match(line: str, frames: str, *, raised: bool) -> Entry | None:
+    """The entry for a line of text. If it is known to be an exception's, where it was raised may decide."""
+    entry = next((entry for entry in worded_like(line) if entry.fits(frames)), None)
+    if entry is data.DAMAGED_SNAPSHOT and data.SAMPLE_RAISED.fits(frames):
+        return data.SAMPLE_RAISED  # Samples come in the same formats as snapshots.
+    if entry is None and raised:
+        return next((entry for entry in _BY_PLACE if entry.fits(frames)), process.USER_ERROR)
+    return entry
+
+
+def describe_frames(frames: Iterable[tuple[str, str]]) -> str:
+    """Paths and function names, outermost first, in the form that `Entry.within` is written for."""
+    return "\n".join(f"{path} in {function}" for path, function in frames).replace("\\", "/").lower()
+
+
+def diagnose_kind(kind: str, summary: str, evidence: Iterable[str] = ()) -> Diagnosis:
+    """The diagnosis of a fault whose kind the caller already knows."""
+    if kind not in KINDS:
+        raise ValueError(f"{kind!r} is no fault kind. The kinds are: {', '.join(KINDS)}.")
+    return KINDS[kind].diagnosis([evidence] if isinstance(evidence, str) else evidence, summary)
