@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import sys
+from types import ModuleType
 
 from . import importing
 from .hooks import after_import
@@ -15,3 +17,20 @@ __all__ = ["activate", "after_import", "versions"]
 def activate() -> None:
     """Repair Chainer, now or whenever it is imported. Imports neither it nor NumPy."""
     importing.register()
+    after_import("chainer.backends.cuda", _repair)
+    if sys.platform == "linux":
+        after_import("cupy._environment", _use_nvidia_wheels)
+
+
+def _repair(cuda: ModuleType) -> None:
+    """This module is among Chainer's first, and settles which NumPy and CuPy it runs on."""
+    from . import patches, repairs
+
+    for group in repairs.needed(cuda).values():
+        patches.install(group)
+
+
+def _use_nvidia_wheels(environment: ModuleType) -> None:
+    from . import nvidia_wheels
+
+    nvidia_wheels.register(environment)

@@ -9,8 +9,10 @@ import ctypes
 import sys
 from importlib.machinery import ModuleSpec
 from pathlib import Path
+from types import ModuleType
 
 from . import hooks
+from .stack import cupy_packages, release
 
 _LIBRARIES = ("cublas", "cudnn", "curand", "cusolver", "cusparse", "nccl", "nvrtc", "nvtx")
 _EXTENSIONS = (
@@ -20,11 +22,13 @@ _EXTENSIONS = (
 )
 
 
-def register() -> None:
-    """To be called while CuPy is being imported."""
-    environment = sys.modules["cupy._environment"]
+def register(environment: ModuleType) -> None:
+    """`environment` is `cupy._environment`, which CuPy imports before any of its extensions."""
+    if not any(Path(folder, "nvidia").is_dir() for folder in sys.path):
+        return
     config = getattr(environment, "get_preload_config", dict)() or {}
-    if not any(Path(folder, "nvidia").is_dir() for folder in sys.path) or config.get("packaging") != "pip":
+    # CuPy 14 finds the wheels by itself, and conda's builds have their libraries beside them.
+    if config.get("packaging") != "pip" or any(release(version) >= (14,) for version in cupy_packages().values()):
         return
     for name in _EXTENSIONS:
         hooks.before_import(name, _load_what_it_links)

@@ -1,0 +1,41 @@
+"""Chainer on the CuPy releases after 7."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from typing import Any
+
+from .patches import Change, Edit
+
+
+def report_missing_cudnn_on_first_use(cuda: Any) -> None:
+    """Chainer says it while being imported, even for a CPU run, with advice that no longer works."""
+    if cuda.cudnn_enabled or cuda._cudnn_disabled_by_user or hasattr(cuda.check_cuda_available, "_already_warned"):
+        return
+    cuda.check_cuda_available._already_warned = True
+    remedy = "It takes CuPy 13 or older" if cuda._cupy_major >= 14 else "`chainer-guard install --gpu` adds it"
+    initialise = cuda.GpuDevice.__init__
+
+    @functools.wraps(initialise)
+    def initialise_first(self: object, *arguments: object, **options: object) -> None:
+        cuda.GpuDevice.__init__ = initialise
+        initialise(self, *arguments, **options)
+        warnings.warn(
+            f"cuDNN is not enabled, so Chainer uses its own, slower GPU kernels. {remedy}; "
+            "CHAINER_CUDNN=0 silences this.",
+            stacklevel=2,
+        )
+
+    cuda.GpuDevice.__init__ = initialise_first
+
+
+def notice_missing_nccl(updater: Any) -> None:
+    """Since CuPy 8 the module imports without the library, which Chainer takes for success."""
+    updater._available = updater._available and getattr(updater.nccl, "available", True)
+
+
+PATCHES: dict[str, list[Edit | Change]] = {
+    "cudnn-notice": [Change("chainer.backends.cuda", report_missing_cudnn_on_first_use)],
+    "nccl-availability": [Change("chainer.training.updaters.multiprocess_parallel_updater", notice_missing_nccl)],
+}

@@ -1,0 +1,81 @@
+"""The two ways in which a function of Chainer's is repaired in memory. Its files are never changed."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import linecache
+import warnings
+from types import CodeType, ModuleType
+from typing import Any, Callable, Iterable, NamedTuple
+
+from . import hooks
+
+
+class Edit(NamedTuple):
+    """Replaces text in one function, which keeps its identity, its line numbers and its speed."""
+
+    module: str
+    function: str
+    old: str
+    new: str
+    #: Functions that `new` calls by name.
+    uses: tuple[Callable[..., object], ...] = ()
+
+    def apply(self, module: ModuleType) -> bool:
+        """False if there is nothing to replace, as in another release of Chainer."""
+        function = _find(module, self.function)
+        if function is None:
+            return False
+        source = vars(function).get("_edited_source") or _source(function.__code__)
+        if self.old not in source:
+            return False
+        source = source.replace(self.old, self.new)
+        function.__code__ = _compile(source, function.__code__, owner=self.function.partition(".")[0])
+        function._edited_source = source
+        function.__globals__.update({helper.__name__: helper for helper in self.uses})
+        return True
+
+
+class Change(NamedTuple):
+    """Calls `apply(module)`."""
+
+    module: str
+    apply: Callable[[ModuleType], object]
+
+
+def install(patches: Iterable[Edit | Change]) -> None:
+    """Apply each, now or once its module is imported."""
+    for patch in patches:
+        hooks.after_import(patch.module, functools.partial(_apply, patch))
+
+
+def _apply(patch: Edit | Change, module: ModuleType) -> None:
+    try:
+        patch.apply(module)
+    except Exception as error:  # One part of Chainer left as it was is better than no Chainer.
+        warnings.warn(f"chainer-guard couldn't repair {patch.module} for this stack: {error!r}", stacklevel=1)
+
+
+def _find(module: ModuleType, qualified_name: str) -> Any:
+    found: Any = module
+    for name in qualified_name.split("."):
+        found = getattr(found, name, None)
+    return inspect.unwrap(getattr(found, "fget", found))
+
+
+def _source(code: CodeType) -> str:
+    lines = linecache.getlines(code.co_filename)
+    if not lines:
+        raise OSError(f"the source of {code.co_filename} is missing")
+    return "".join(inspect.getblock(lines[code.co_firstlineno - 1 :]))
+
+
+def _compile(source: str, original: CodeType, owner: str) -> CodeType:
+    is_method = source[0].isspace()
+    header = f"class {owner}:\n" if is_method else ""
+    padding = "\n" * (original.co_firstlineno - 1 - is_method)
+    code = compile(padding + header + source, original.co_filename, "exec", dont_inherit=True)
+    for name in [owner, original.co_name] if is_method else [original.co_name]:
+        code = next(inner for inner in code.co_consts if isinstance(inner, CodeType) and inner.co_name == name)
+    return code
