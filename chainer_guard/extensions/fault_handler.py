@@ -1,0 +1,79 @@
+"""The extension that leaves one folder for each crash."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+from chainer import training
+
+from ..checkpoint import supervision
+from ..faults import crash, journal
+from ..faults.crash.folder import capture
+from ..faults.crash.progress import Progress
+from ..faults.harmless import harmless, warn_of
+from ..faults.recording import record_fault
+from .directory import run_directory
+
+
+class FaultHandler(training.Extension):
+    """Writes a folder with the diagnosis, every stack, the batch, memory and versions when training crashes.
+
+    That covers exceptions and fatal signals. `kill -USR2 PID` writes the stacks of a live or hung process.
+
+    Args:
+        directory: Where the folders go. The default is the run directory, `<trainer.out>/guard`.
+    """
+
+    trigger = 1, "iteration"
+    priority = training.PRIORITY_WRITER + 200  # A step is noted before any extension can crash.
+
+    def __init__(self, directory: str | os.PathLike[str] | None = None) -> None:
+        self._chosen = None if directory is None else Path(directory).absolute()
+        self._stack = contextlib.ExitStack()
+        self._progress: Progress | None = None
+
+    def initialize(self, trainer: Any) -> None:
+        self.finalize()
+        with harmless("prepare for crash folders"):
+            updater = trainer.updater
+            self._directory = self._chosen or Path(run_directory(trainer)).absolute()
+            if journal.active() is None:
+                self._stack.enter_context(journal.opened(self._directory, lambda: updater.iteration))
+            self._recorder = self._stack.enter_context(crash.armed(self._directory))
+            self._progress = Progress(trainer)
+            self._recorder.note_due = 0
+            self(trainer)
+            self._recorder.note_due = 0  # Lazily made parameters show their devices after the first step.
+
+    def __call__(self, trainer: Any) -> None:
+        if self._progress is None:
+            return
+        try:
+            iteration = trainer.updater.iteration
+            indices = self._progress.advance(iteration)
+            if time.monotonic() >= self._recorder.note_due:
+                self._recorder.note(**self._progress.details())
+            self._recorder.step(iteration, indices)
+        except Exception as error:
+            warn_of("follow the steps for crash folders", error)
+
+    def on_error(self, trainer: Any, exc: BaseException, tb: Any) -> None:
+        if self._progress is None:
+            return
+        details = {"iteration": trainer.updater.iteration}
+        with harmless("describe the batch for the crash folder"):
+            details = self._progress.details_of(exc)
+        with harmless("write a crash folder"):
+            capture(exc, **details)
+            if supervision.current is None:  # Under `run`, it is a crash only if the script doesn't catch it.
+                record_fault(exc)
+                crash.write_folder(self._directory, exc)
+
+    def finalize(self) -> None:
+        self._progress = None
+        with harmless("clean up after crash dumps"):
+            self._stack.close()

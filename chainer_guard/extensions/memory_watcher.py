@@ -1,0 +1,80 @@
+"""The extension that reports memory and warns before it runs out."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from typing import Any
+
+from chainer import backend, training
+from chainer.training.extensions import LogReport
+
+from ..faults import journal, memory
+from ..faults.catalogue import diagnose_exception
+from ..faults.crash.progress import model_devices
+from ..faults.harmless import harmless, warn_of
+from ..faults.memory.monitor import Monitor
+from .directory import run_directory
+
+_REPORT_SECONDS = 0.25
+
+
+class GPUMemoryWatcher(training.Extension):
+    """Reports GPU and host memory in bytes, under keys that start with `memory/`.
+
+    It warns when memory is nearly full or leaks, and says who holds it when it runs out.
+    """
+
+    trigger = 1, "iteration"
+    priority = training.PRIORITY_WRITER + 100
+
+    def __init__(self) -> None:
+        self._stack = contextlib.ExitStack()
+        self._monitor: Monitor | None = None
+
+    def initialize(self, trainer: Any) -> None:
+        self.finalize()
+        with harmless("watch memory"):
+            updater = trainer.updater
+            if journal.active() is None:
+                self._stack.enter_context(journal.opened(run_directory(trainer), lambda: updater.iteration))
+            extensions = [entry.extension for entry in trainer._extensions.values()]
+            self._logs = [extension for extension in extensions if isinstance(extension, LogReport)]
+            self._entries, self._report_due = -1, 0.0
+            self._monitor = monitor = Monitor(lambda: _gpu_numbers(trainer), lambda: _epochs(updater))
+            self._stack.callback(lambda: monitor.close(updater.iteration))
+
+    def __call__(self, trainer: Any) -> None:
+        if (monitor := self._monitor) is None:
+            return
+        try:
+            iteration, now = trainer.updater.iteration, time.monotonic()
+            if iteration >= monitor.due_iteration or now >= monitor.due_time:
+                monitor.sample(iteration, now)
+            # LogReport spends several microseconds on each key, so it gets them now and then, and once for each entry.
+            entries = 0
+            for log in self._logs:
+                entries += len(log.log)
+            if not self._logs or entries != self._entries or now >= self._report_due:
+                self._entries, self._report_due = entries, now + _REPORT_SECONDS
+                trainer.observation.update(monitor.values)
+        except Exception as error:
+            warn_of("watch memory", error)
+
+    def on_error(self, trainer: Any, exc: BaseException, tb: Any) -> None:
+        with harmless("describe memory"):
+            if diagnose_exception(exc).kind in ("out-of-memory", "host-memory"):
+                journal.announce("warning", f"out of memory. {memory.explain_out_of_memory(exc)}")
+
+    def finalize(self) -> None:
+        self._monitor = None
+        with harmless("watch memory"):
+            self._stack.close()
+
+
+def _gpu_numbers(trainer: Any) -> list[int]:
+    return [device.device.id for device in model_devices(trainer) if isinstance(device, backend.GpuDevice)]
+
+
+def _epochs(updater: Any) -> float:
+    return getattr(updater, "epoch_detail", None) or 0

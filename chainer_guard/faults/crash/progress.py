@@ -1,0 +1,142 @@
+"""Follows a Trainer closely enough to say which batch and which values a crash came with.
+
+This is the one place that reads the stock iterators' private `_state`.
+"""
+
+from __future__ import annotations
+
+import array
+import collections
+import contextlib
+import numbers
+import sys
+import traceback
+from typing import Any, Iterable, Mapping
+
+_OBSERVATIONS = 5
+_MOST_INDICES = 4096
+_MOST_SHAPES = 8
+_STEP_FUNCTIONS = ("update", "update_core")
+
+
+class Progress:
+    def __init__(self, trainer: Any) -> None:
+        self._trainer = trainer
+        self._iterator = self._main_iterator()
+        self._positions: collections.deque[tuple[int, Any]] = collections.deque(maxlen=2)
+        self._observations: collections.deque[tuple[int, Any]] = collections.deque(maxlen=_OBSERVATIONS)
+        self._are_observations_light = False
+        self._devices: list[str] = []
+
+    def advance(self, iteration: int) -> bytes:
+        """Note a completed step. Returns the next batch's 64-bit indices, as far as this epoch's order has them."""
+        observation = self._trainer.observation
+        self._observations.append((iteration, observation if self._are_observations_light else _values(observation)))
+        state = getattr(self._iterator, "_state", None)
+        self._positions.append((iteration, state))
+        return self._indices_from(state)
+
+    def details(self) -> dict[str, Any]:
+        self._iterator = self._main_iterator()  # A script may swap it.
+        # Keeping whole observations is cheaper than converting them, but must not keep images or graphs alive.
+        observation = self._trainer.observation
+        self._are_observations_light = bool(observation) and all(map(_is_light, observation.values()))
+        self._devices = self._devices if self._trainer.updater.iteration > 1 and self._devices else self._find_devices()
+        observations = [{"iteration": iteration, **_values(seen)} for iteration, seen in self._observations]
+        return {"devices": self._devices, "observations": observations}
+
+    def details_of(self, error: BaseException) -> dict[str, Any]:
+        frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+        iteration = self._trainer.updater.iteration
+        is_in_step = any(frame.f_code.co_name in _STEP_FUNCTIONS for frame in frames)
+        details = self.details()
+        batch = {"indices": self._batch_indices(iteration if is_in_step else iteration - 1), **_batch_shapes(frames)}
+        observation = _values(self._trainer.observation)
+        return {"iteration": iteration, **details, "last_observation": observation, "batch": batch}
+
+    def _main_iterator(self) -> Any:
+        try:
+            return self._trainer.updater.get_iterator("main")
+        except (AttributeError, KeyError):
+            return None
+
+    def _find_devices(self) -> list[str]:
+        devices = getattr(self._trainer.updater, "devices", None)
+        return [str(device) for device in (devices if isinstance(devices, tuple) else model_devices(self._trainer))]
+
+    def _batch_indices(self, steps_before: int) -> list[int] | None:
+        if (indices := getattr(self._iterator, "_last_indices", None)) is not None:
+            return [int(index) for index in indices]
+        state = dict(self._positions).get(steps_before)
+        found = array.array("q", self._indices_from(state)).tolist()
+        now = getattr(self._iterator, "_state", None)
+        if found and now is not None and now.epoch == state.epoch + 1:  # The batch runs on into the next epoch.
+            found += [int(index) for index in _span(now.order, 0, now.current_position)]
+        return found or None
+
+    def _indices_from(self, state: Any) -> bytes:
+        try:
+            start, order = state.current_position, state.order
+            stop = start + min(self._iterator.batch_size, _MOST_INDICES)
+            if order is None:
+                return array.array("q", range(start, min(stop, len(self._iterator.dataset)))).tobytes()
+            return order[start:stop].astype("int64", copy=False).tobytes()
+        except (AttributeError, TypeError):  # An iterator of the user's own.
+            return b""
+
+
+def model_devices(trainer: Any) -> list[Any]:
+    """Where the parameters are, with the copies of a stock ParallelUpdater."""
+    updater = trainer.updater
+    models = [optimizer.target for optimizer in updater.get_all_optimizers().values()]
+    copies = getattr(updater, "_models", None)
+    models += copies.values() if isinstance(copies, dict) else ()
+    found = {str(item.device): item.device for model in models for item in model.params() if item.array is not None}
+    return [found[name] for name in sorted(found)]
+
+
+def _span(order: Any, start: int, stop: int) -> Iterable[int]:
+    return range(start, stop) if order is None else order[start:stop]
+
+
+def _is_light(value: Any) -> bool:
+    return getattr(value, "creator_node", None) is None and (
+        isinstance(value, numbers.Number) or getattr(value, "ndim", None) == 0
+    )
+
+
+def _values(observation: Mapping[str, Any]) -> dict[str, Any]:
+    return {str(key): _value(value) for key, value in observation.items()}
+
+
+def _value(value: Any) -> float | str:
+    """Never copies from a GPU: that would wait for it, perhaps for ever."""
+    value = getattr(value, "array", value)
+    numpy = sys.modules["numpy"]
+    if isinstance(value, numbers.Real) or (isinstance(value, numpy.ndarray) and value.ndim == 0):
+        with contextlib.suppress(TypeError, ValueError, OverflowError):
+            return float(value) if numpy.isfinite(float(value)) else str(float(value))
+    return _shape(value) + (" on a GPU" if type(value).__module__.startswith("cupy") else "")
+
+
+def _batch_shapes(frames: list[Any]) -> dict[str, Any]:
+    """From the updater's own variables, under the names that stock updaters and their subclasses use."""
+    found = {}
+    for frame in frames:
+        names = frame.f_code.co_varnames
+        if "batch" in names and "samples" not in found and isinstance(batch := frame.f_locals.get("batch"), list):
+            shapes = collections.Counter(map(_shape, batch))
+            found["samples"] = dict(shapes.most_common(_MOST_SHAPES))
+        if "in_arrays" in names and (arrays := frame.f_locals.get("in_arrays")) is not None:
+            found["arrays"] = _shape(arrays)
+    return found
+
+
+def _shape(value: Any, depth: int = 2) -> Any:
+    if hasattr(value, "shape") and hasattr(value, "dtype"):
+        return f"{value.dtype}{list(value.shape)}"
+    if isinstance(value, (tuple, list)) and depth and len(value) <= _MOST_SHAPES:
+        return f"({', '.join(_shape(item, depth - 1) for item in value)})"
+    if isinstance(value, dict) and depth and len(value) <= _MOST_SHAPES:
+        return f"{{{', '.join(f'{key}: {_shape(item, depth - 1)}' for key, item in value.items())}}}"
+    return type(value).__name__ + (f" of {len(value)}" if isinstance(value, (tuple, list, dict)) else "")
