@@ -1,0 +1,165 @@
+"""The gradient of a batch, computed in pieces."""
+
+from __future__ import annotations
+
+import contextlib
+import numbers
+from typing import Any, Callable, Iterator, NamedTuple, Sequence
+
+import chainer
+from chainer.dataset import convert
+
+
+class Piece(NamedTuple):
+    """Samples that go through the model together, and what their mean loss counts for in the step."""
+
+    samples: Sequence[Any]
+    weight: float
+
+
+def accumulate(
+    optimizer: Any,
+    loss_func: Callable[..., Any] | None,
+    converter: Callable[..., Any],
+    device: Any,
+    batch: Sequence[Any],
+    parts: int = 1,
+) -> Any:
+    """Leave the mean gradient of `batch` in the optimizer's model, report once, and return the mean loss."""
+    if not len(batch):
+        raise ValueError("the iterator gave an empty batch")
+    tally = Tally()
+    pieces = split(Piece(batch, 1.0), parts)
+    backpropagate(optimizer.target, loss_func, converter, device, pieces, loss_scale(optimizer), tally)
+    return tally.report()
+
+
+def split(piece: Piece, parts: int) -> list[Piece]:
+    """Deal the samples out in turn, so that a batch sorted by length gives sorted parts of like cost."""
+    count = len(piece.samples)
+    if parts == 1 and count:
+        return [piece]
+    dealt = [piece.samples[start::parts] for start in range(min(parts, count))]
+    return [Piece(samples, piece.weight * len(samples) / count) for samples in dealt]
+
+
+def backpropagate(
+    model: Any,
+    loss_func: Callable[..., Any] | None,
+    converter: Callable[..., Any],
+    device: Any,
+    pieces: Sequence[Piece],
+    scale: float | None,
+    tally: Tally,
+) -> None:
+    """Add the pieces' weighted gradients to the model's, and their losses and reports to `tally`.
+
+    With an empty tally, the gradients start from nothing.
+    """
+    if not tally.entries:
+        model.cleargrads()
+    for number, (samples, weight) in enumerate(pieces):
+        with _captured_reports() as observation:
+            loss = _call(model if loss_func is None else loss_func, convert._call_converter(converter, samples, device))
+            if not tally.entries:
+                model.cleargrads()  # The forward pass may have made parameters, whose gradients start as NaN.
+            _backward(loss, weight, scale)
+        tally.add(loss.array, observation, weight)
+        if number < len(pieces) - 1:
+            loss.unchain_backward()  # Classifier keeps its loss, and with it this piece's activations.
+        del loss
+
+
+def loss_scale(optimizer: Any) -> float | None:
+    return getattr(optimizer, "_loss_scale", None)
+
+
+def current_reporter() -> Any:
+    try:
+        return chainer.get_current_reporter()
+    except IndexError:
+        return None
+
+
+class Tally:
+    """The losses and reports of a step's pieces, to be reported as those of the whole batch."""
+
+    def __init__(self) -> None:
+        self.entries: list[tuple[Any, dict[str, Any], float]] = []
+
+    def add(self, loss: Any, observation: dict[str, Any], weight: float) -> None:
+        self.entries.append((loss, observation, weight))
+
+    def report(self) -> Any:
+        """Report each key once, and return the mean loss."""
+        by_key: dict[str, list[tuple[Any, float]]] = {}
+        for _, observation, weight in self.entries:
+            for key, value in observation.items():
+                by_key.setdefault(key, []).append((value, weight))
+        reporter = current_reporter()
+        if reporter is not None:
+            reporter.observation.update({key: _merge(values) for key, values in by_key.items()})
+        return _mean([(loss, weight) for loss, _, weight in self.entries])
+
+
+def is_number(value: Any) -> bool:
+    value = chainer.as_array(value)
+    return isinstance(value, numbers.Real) or (getattr(value, "ndim", None) == 0 and value.dtype.kind in "biuf")
+
+
+def is_weighted_number(value: Any) -> bool:
+    """Whether it is a report of the form (value, weight), which LogReport averages by that weight."""
+    return isinstance(value, tuple) and len(value) == 2 and all(map(is_number, value))
+
+
+def _merge(values: list[tuple[Any, float]]) -> Any:
+    first = values[0][0]
+    if len(values) == 1:
+        return first
+    if all(is_weighted_number(value) for value, _ in values):
+        pairs = [(chainer.as_array(value), chainer.as_array(weight)) for (value, weight), _ in values]
+        with chainer.using_device(chainer.backend.get_device_from_array(*pairs[0])):
+            total = sum(weight for _, weight in pairs)
+            return sum(value * weight for value, weight in pairs) / (total + (total == 0)), total
+    if not all(is_number(value) for value, _ in values):
+        return first
+    mean = _mean([(chainer.as_array(value), weight) for value, weight in values])
+    return chainer.Variable(mean, requires_grad=False) if isinstance(first, chainer.Variable) else mean
+
+
+def _mean(values: list[tuple[Any, float]]) -> Any:
+    """The weighted mean, of the first value's kind. The others are on its device, or are Python numbers."""
+    first, first_weight = values[0]
+    if len(values) == 1:
+        return first
+    total = sum(weight for _, weight in values)
+    with chainer.using_device(chainer.backend.get_device_from_array(first)):
+        mean = first * (first_weight / total)
+        for value, weight in values[1:]:
+            mean = mean + value * (weight / total)
+    return chainer.utils.force_array(mean) if isinstance(first, chainer.get_array_types()) else mean
+
+
+@contextlib.contextmanager
+def _captured_reports() -> Iterator[dict[str, Any]]:
+    observation: dict[str, Any] = {}
+    reporter = current_reporter()
+    with contextlib.nullcontext() if reporter is None else reporter.scope(observation):
+        yield observation
+
+
+def _call(loss_func: Callable[..., Any], inputs: Any) -> Any:
+    if isinstance(inputs, tuple):
+        return loss_func(*inputs)
+    if isinstance(inputs, dict):
+        return loss_func(**inputs)
+    return loss_func(inputs)
+
+
+def _backward(loss: Any, weight: float, scale: float | None) -> None:
+    if weight != 1:
+        with chainer.using_device(loss.device):
+            start = loss.xp.ones_like(loss.array) if loss.grad is None else loss.grad
+            factor = weight * (scale if scale is not None and loss.grad is None else 1)
+            loss.grad = chainer.utils.force_array(start * factor, loss.dtype)
+    loss.backward(loss_scale=scale)

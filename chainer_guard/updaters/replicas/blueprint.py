@@ -1,0 +1,105 @@
+"""Everything that a replica is made from, and what it is told for each step."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import random
+from typing import Any, NamedTuple
+
+import chainer
+import numpy
+import xxhash
+
+from ...checkpoint.gpu_random import GpuRandom
+from ..gradients import Piece, current_reporter
+from . import flat, settings
+from .discovery import Survey
+
+
+class Conditions(NamedTuple):
+    """The main process as a step found it."""
+
+    seed: int
+    scale: float | None
+    configuration: dict[str, Any]
+    settings: list[dict[Any, Any]]
+    observers: dict[int, str] | None
+    """The reporter's name for each holder's owner that has one. None without a reporter."""
+
+
+class Job(NamedTuple):
+    pieces: list[Piece]
+    conditions: Conditions
+
+
+class Blueprint:
+    """The model and its functions. A forked replica inherits it, and a spawned one gets it pickled."""
+
+    def __init__(self, model: Any, loss_func: Any, converter: Any, device: Any) -> None:
+        self.model, self.loss_func, self.converter = model, loss_func, converter
+        survey = Survey(model, loss_func, converter)
+        self.links, self.holders, self.generators = survey.links, survey.holders, survey.generators
+        own = {id(link) for link in model.links()}
+        self._other_links = [link for link in self.links if id(link) not in own]
+        self.layout = flat.Layout(model, self.links, device)
+        self._gpu_random = GpuRandom()
+
+    def structure(self) -> list[Any]:
+        return flat.structure([*self.model.links(), *self._other_links])
+
+    def read(self, seed: int, scale: float | None) -> Conditions:
+        values = [holder.read() for holder in self.holders]
+        return Conditions(seed, scale, settings.read_configuration(), _detached(values), self._observers())
+
+    def settle(self) -> None:
+        for holder in self.holders:
+            if isinstance(holder, settings.LinkHolder):
+                holder.settle()
+
+    def impose(self, conditions: Conditions, rank: int) -> Any:
+        """Make this replica what the main process was, with generators of its own. Returns a reporter's scope."""
+        for holder, values in zip(self.holders, conditions.settings):
+            holder.write(values)
+        self._seed(numpy.random.SeedSequence([conditions.seed, rank]))
+        if conditions.observers is None:
+            return contextlib.nullcontext()
+        reporter = chainer.Reporter()
+        for index, name in conditions.observers.items():
+            reporter.add_observer(name, self.holders[index].owner)
+        return reporter
+
+    def _observers(self) -> dict[int, str] | None:
+        reporter = current_reporter()
+        if reporter is None:
+            return None
+        names = reporter._observer_names
+        return {index: names[id(h.owner)] for index, h in enumerate(self.holders) if id(h.owner) in names}
+
+    def _seed(self, sequence: Any) -> None:
+        generators = [*self.generators, numpy.random, random]
+        self._gpu_random.saved["seed"], *seeds = sequence.generate_state(1 + len(generators), numpy.uint64).tolist()
+        self._gpu_random.follow([self.model])
+        self._gpu_random.reseed(0, "replica")
+        for generator, seed in zip(generators, seeds):
+            if isinstance(generator, numpy.random.Generator):
+                generator.bit_generator.state = type(generator.bit_generator)(seed).state
+            elif generator is random or isinstance(generator, random.Random):
+                generator.seed(seed)
+            else:
+                generator.seed(divmod(seed, 2**32))
+
+
+def step_seed(iteration: int) -> int:
+    """A number that the checkpoint determines. Drawing one would shuffle the data otherwise than one device does."""
+    _, key, position, *_ = numpy.random.get_state()
+    return xxhash.xxh64_intdigest(key.tobytes() + f"{position} {iteration}".encode())
+
+
+def _detached(values: list[dict[Any, Any]]) -> list[dict[Any, Any]]:
+    """Copy what the main process's own forward pass might change before a replacement replica is told of it."""
+    for held in values:
+        for name, value in held.items():
+            if type(value) in (list, dict, numpy.ndarray):
+                held[name] = copy.copy(value)
+    return values

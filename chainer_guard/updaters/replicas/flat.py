@@ -1,0 +1,120 @@
+"""A model's arrays, and its gradients, as flat buffers."""
+
+from __future__ import annotations
+
+import types
+from typing import Any, Iterable, Iterator, NamedTuple
+
+import chainer
+import numpy
+
+ALIGNMENT = 256
+"""Bytes. What CUDA's allocator gives, and its libraries' fastest kernels assume."""
+
+
+class Slot(NamedTuple):
+    link: Any
+    name: str
+    shape: tuple[int, ...]
+    dtype: Any
+    start: int
+    stop: int
+
+    @property
+    def owner(self) -> Any:
+        """The Parameter, or the persistent array itself."""
+        return vars(self.link)[self.name]
+
+
+class Layout:
+    """Where each array has its place: the state in a buffer of bytes, and gradients in one of float32 or float64."""
+
+    def __init__(self, model: Any, links: list[Any], device: Any) -> None:
+        found = [entry for entry in _arrays(links) if isinstance(entry[2], device.xp.ndarray)]
+        trained = {id(parameter) for parameter in model.params()}
+        learning = [(link, name, array) for link, name, array in found if id(vars(link)[name]) in trained]
+        self.state, self.state_size = _place(found, lambda array: array.nbytes)
+        self.gradients, self.gradient_size = _place(learning, lambda array: array.size)
+        wide = any(slot.dtype == numpy.float64 for slot in self.gradients)
+        self.gradient_dtype = numpy.dtype(numpy.float64 if wide else numpy.float32)
+
+    def pack_state(self, buffer: Any) -> None:
+        for slot in self.state:
+            _view(buffer, slot)[...] = chainer.as_array(slot.owner)
+
+    def adopt_state(self, buffer: Any) -> None:
+        """Make the model's arrays views of `buffer`."""
+        for slot in self.state:
+            if isinstance(slot.owner, chainer.Variable):
+                slot.owner.array = _view(buffer, slot)
+            else:
+                vars(slot.link)[slot.name] = _view(buffer, slot)
+
+    def new_state(self, xp: Any) -> Any:
+        return xp.zeros(self.state_size, numpy.uint8)
+
+    def new_gradients(self, xp: Any) -> Any:
+        return xp.zeros(self.gradient_size, self.gradient_dtype)
+
+    def pack_gradients(self, buffer: Any) -> Any:
+        """Copy the gradients to `buffer`. A parameter that wasn't used has zeros, as an optimizer would give it."""
+        for slot in self.gradients:
+            gradient = slot.owner.grad
+            buffer[slot.start : slot.stop].reshape(slot.shape)[...] = 0 if gradient is None else gradient
+        return buffer
+
+    def adopt_gradients(self, buffer: Any, scale: float | None) -> None:
+        for slot in self.gradients:
+            slot.owner.grad = buffer[slot.start : slot.stop].reshape(slot.shape).astype(slot.dtype, copy=False)
+            slot.owner._loss_scale = scale  # Backprop sets it only where this process's own samples reached.
+
+
+def structure(links: Iterable[Any]) -> list[Any]:
+    """What must stay the same for running replicas to be copies of the model."""
+    links = list(links)
+    marks: list[Any] = [(id(link), name, array.shape, array.dtype) for link, name, array in _arrays(links)]
+    for link in links:
+        marks.append(id(link))
+        for value in vars(link).values():
+            if type(value) is types.FunctionType:
+                marks.append(value.__code__)
+        marks.extend(vars(link).get("_local_link_hooks") or ())
+    return marks
+
+
+def host_persistents(link: Any) -> list[str]:
+    """The names of persistents that stay on the host though the link is on a GPU, and so have no slot."""
+    if link.xp is numpy:
+        return []
+    return [name for name in link._persistent if isinstance(vars(link)[name], numpy.ndarray)]
+
+
+def is_registered(link: Any, name: str) -> bool:
+    return name in link._params or name in link._persistent
+
+
+def _arrays(links: Iterable[Any]) -> Iterator[tuple[Any, str, Any]]:
+    array_types = chainer.get_array_types()
+    seen = set()
+    for link in links:
+        attributes = vars(link)
+        for name in sorted(link._params):
+            parameter = attributes[name]
+            if parameter.array is not None and id(parameter) not in seen:  # Tied weights count once.
+                seen.add(id(parameter))
+                yield link, name, parameter.array
+        for name in sorted(link._persistent):
+            if isinstance(attributes[name], array_types):
+                yield link, name, attributes[name]
+
+
+def _place(arrays: list[tuple[Any, str, Any]], length: Any) -> tuple[list[Slot], int]:
+    slots, end = [], 0
+    for link, name, array in arrays:
+        slots.append(Slot(link, name, array.shape, array.dtype, end, end + length(array)))
+        end += -(-length(array) // ALIGNMENT) * ALIGNMENT
+    return slots, max(end, ALIGNMENT)
+
+
+def _view(buffer: Any, slot: Slot) -> Any:
+    return buffer[slot.start : slot.stop].view(slot.dtype).reshape(slot.shape)

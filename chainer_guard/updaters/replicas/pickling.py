@@ -1,0 +1,111 @@
+"""Pickles for a replica: functions and classes of `__main__` go by value, and GPU arrays land on its own device."""
+
+from __future__ import annotations
+
+import io
+import types
+from typing import IO, Any
+
+import chainer
+import cloudpickle
+import numpy
+from chainer.backends import cuda
+
+from ..._errors import GuardError
+from . import settings
+from .blueprint import Blueprint
+
+_LINK_METACLASS = type(chainer.Link)
+_DEVICE_ARRAY = cuda.ndarray
+
+
+class _Pickler(cloudpickle.CloudPickler):
+    def reducer_override(self, value: Any) -> Any:
+        kind = type(value)
+        if kind is numpy.ndarray:
+            return NotImplemented
+        if value is _LINK_METACLASS:  # Made at run time, so it would go by value and conflict with the real one.
+            return type, (chainer.Link,)
+        if value is chainer.mixed16:
+            return getattr, (chainer, "mixed16")
+        if kind is _DEVICE_ARRAY:
+            return _to_current_gpu, (value.get(),)
+        if kind is chainer.backend.GpuDevice:
+            return _current_gpu, ()
+        if kind is chainer.Parameter:
+            return _parameter, (value.initializer, value.name, value.array, value.device)
+        if issubclass(kind, (chainer.training.Updater, chainer.training.Trainer)):
+            return object.__new__, (kind,), _outline(value)
+        return super().reducer_override(value)
+
+
+def dump(value: Any, file: IO[bytes]) -> None:
+    _Pickler(file, protocol=5).dump(value)
+
+
+def dump_blueprint(blueprint: Blueprint) -> bytes:
+    """Its pickle, with the globals that the user's code reads: importing their modules again would reset them."""
+    statics = [holder for holder in blueprint.holders if isinstance(holder, settings.StaticHolder)]
+    values = [{name: value for name, value in holder.contents().items() if _is_data(value)} for holder in statics]
+    file = io.BytesIO()
+    try:
+        dump((blueprint, list(zip(statics, values))), file)
+    except (TypeError, AttributeError, ValueError, RuntimeError, cloudpickle.pickle.PicklingError) as error:
+        raise GuardError(
+            f"the model, the loss function and the converter must be pickled to reach another device's process, but "
+            f"{_culprit(blueprint)} can't be ({error}). Keep open files, locks and connections out of them, or leave "
+            "them out with __getstate__.",
+            kind="user-error",
+        ) from error
+    return file.getvalue()
+
+
+def load_blueprint(data: bytes) -> Blueprint:
+    blueprint, statics = cloudpickle.loads(data)
+    for holder, values in statics:
+        holder.write(values)
+    return blueprint
+
+
+def _is_data(value: Any) -> bool:
+    is_code = isinstance(value, (type, types.ModuleType)) or hasattr(type(value), "__get__")
+    return not is_code and _can_pickle(value)
+
+
+def _can_pickle(value: Any) -> bool:
+    try:
+        dump(value, io.BytesIO())
+    except Exception:
+        return False
+    return True
+
+
+def _culprit(blueprint: Blueprint) -> str:
+    for holder in reversed(blueprint.holders):
+        for name, value in holder.contents().items():
+            if not callable(value) and not _can_pickle(value):
+                owner = getattr(holder.owner, "__qualname__", type(holder.owner).__name__)
+                return f"the {type(value).__name__} {name!r} of {owner}"
+    return "something that they refer to"
+
+
+def _outline(value: Any) -> dict[str, Any]:
+    """What a loss might read from an updater or a trainer, without their iterators, processes and extensions."""
+    kept = ("updater", "_optimizers")
+    return {name: item for name, item in vars(value).items() if name in kept or settings.is_plain(item)}
+
+
+def _current_gpu() -> Any:
+    return chainer.backend.GpuDevice(cuda.Device())
+
+
+def _to_current_gpu(array: Any) -> Any:
+    return cuda.cupy.asarray(array)
+
+
+def _parameter(initializer: Any, name: str, array: Any, device: Any) -> Any:
+    """A parameter without its gradient and its optimizer's state, for which a replica has no use."""
+    parameter = chainer.Parameter(initializer, name=name)
+    parameter.array = array
+    parameter.to_device(device)
+    return parameter

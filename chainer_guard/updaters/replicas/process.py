@@ -1,0 +1,134 @@
+"""Starts and ends a replica's process."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import os
+import signal
+import stat
+import subprocess
+import sys
+import time
+import traceback
+import warnings
+from typing import Callable, Collection, Iterator, NoReturn
+
+GROUP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1") if hasattr(signal, name)]
+"""Sent to a whole job, and the main process's to answer: it needs its replicas to finish the step."""
+REAP_SECONDS = 10
+_SPAWNED = (
+    "import os, sys; sys.path[:] = sys.argv.pop().split(os.pathsep); "
+    "from chainer_guard.updaters.replicas.worker import main; main()"
+)
+
+
+class Process:
+    def __init__(self, pid: int, popen: subprocess.Popen[bytes] | None = None) -> None:
+        self.pid = pid
+        self._popen = popen
+        self._status: int | None = None
+
+    @classmethod
+    def fork(cls, run: Callable[[], None], descriptors: Collection[int]) -> Process:
+        _flush()
+        with _signals_held(), warnings.catch_warnings():
+            # Python warns of locks that other threads hold. A replica that meets one is timed out and replaced.
+            warnings.simplefilter("ignore", DeprecationWarning)
+            pid = os.fork()
+            if pid == 0:
+                gc.freeze()  # The parent's garbage has finalizers that are the parent's to run.
+                _drop_connections(keep=descriptors)
+                run_and_exit(run)
+        return cls(pid)
+
+    @classmethod
+    def spawn(cls, arguments: Collection[object], descriptors: Collection[int]) -> Process:
+        """A new interpreter, which doesn't run the user's script again."""
+        command = [sys.executable, "-c", _SPAWNED, *map(str, arguments), os.pathsep.join(map(str, sys.path))]
+        with _signals_held():
+            popen = subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=descriptors)
+        return cls(popen.pid, popen)
+
+    def status(self) -> int | None:
+        """As subprocess gives it: None while running, and negative for a signal."""
+        if self._popen is not None:
+            return self._popen.poll()
+        if self._status is None:
+            try:
+                pid, status = os.waitpid(self.pid, os.WNOHANG)
+            except ChildProcessError:  # The script ignores SIGCHLD, or reaps children itself.
+                pid, status = self.pid, 0
+            if pid:
+                self._status = -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+        return self._status
+
+    def kill(self) -> None:
+        if self.status() is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self.pid, signal.SIGKILL)
+
+    def wait(self, seconds: float = REAP_SECONDS) -> int | None:
+        """A process stuck in the GPU's driver outlives SIGKILL, so this gives up after a while."""
+        deadline = time.monotonic() + seconds
+        while self.status() is None and time.monotonic() < deadline:
+            time.sleep(0.002)
+        return self.status()
+
+
+def run_and_exit(run: Callable[[], None]) -> NoReturn:
+    """Leave without the interpreter's clean-up, which is the parent's in a fork and can hang on a dead GPU."""
+    status = 1
+    try:
+        run()
+        status = 0
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        _flush()
+        os._exit(status)
+
+
+def follow_parent(parent: int) -> None:
+    """Leave signals to the main process, and die with it."""
+    signal.set_wakeup_fd(-1)
+    for number in GROUP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, GROUP_SIGNALS)
+    if sys.platform == "linux":
+        import ctypes
+
+        set_parent_death_signal = 1
+        ctypes.CDLL(None).prctl(set_parent_death_signal, ctypes.c_ulong(signal.SIGKILL))
+    if os.getppid() != parent:
+        os._exit(0)
+
+
+@contextlib.contextmanager
+def _signals_held() -> Iterator[None]:
+    """A child inherits the mask, which covers it until it has chosen to ignore them."""
+    previous = signal.pthread_sigmask(signal.SIG_BLOCK, GROUP_SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, previous)
+
+
+def _drop_connections(keep: Collection[int]) -> None:
+    """Whoever waits for the parent to close a pipe or a socket must not be kept waiting by a copy here."""
+    kept = {*keep, 1, 2}
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(AttributeError, OSError, ValueError):
+            kept.add(stream.fileno())
+    nothing = os.open(os.devnull, os.O_RDWR)
+    for descriptor in set(map(int, os.listdir("/proc/self/fd"))) - kept:
+        with contextlib.suppress(OSError):
+            mode = os.fstat(descriptor).st_mode
+            if stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode):
+                os.dup2(nothing, descriptor)  # Not closed: the object that owns it would later close another's.
+
+
+def _flush() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(AttributeError, OSError, ValueError):
+            stream.flush()

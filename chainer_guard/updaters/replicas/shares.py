@@ -1,0 +1,30 @@
+"""Which samples go to which device, and what they count for."""
+
+from __future__ import annotations
+
+from typing import Any, Sequence
+
+from ..gradients import Piece, split
+
+
+def divide(batches: Sequence[Sequence[Any]], devices: int, parts: int, summed: int | None) -> list[list[Piece]]:
+    """Each device's pieces. A batch for each device stays whole; any other is dealt out among all of them.
+
+    The weights add up to 1, or give the sum of the mean gradients of the `summed` devices that the run began with.
+    """
+    total = sum(map(len, batches))
+    if not all(map(len, batches)):
+        raise ValueError("an iterator gave an empty batch")
+    if not summed:
+        pieces = [Piece(batch, len(batch) / total) for batch in batches]
+    else:
+        originals = [batches[0][start::summed] for start in range(summed)] if len(batches) == 1 else batches
+        pieces = [Piece(batch, 1.0) for batch in originals if len(batch)]
+    if summed and len(pieces) < devices:
+        return [split(piece, parts) for piece in pieces] + [[] for _ in range(devices - len(pieces))]
+    whole = pieces[:devices] if len(pieces) >= devices else []
+    shares = [[piece] for piece in whole] or [[] for _ in range(devices)]
+    for piece in pieces[len(whole) :]:
+        for share, dealt in zip(shares, split(piece, devices)):
+            share.append(dealt)
+    return [[part for piece in share for part in split(piece, parts)] for share in shares]

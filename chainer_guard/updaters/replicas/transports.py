@@ -1,0 +1,131 @@
+"""How the model's state reaches the replicas and their gradients come back. Rank 0 is the main process."""
+
+from __future__ import annotations
+
+import contextlib
+import queue
+import threading
+import time
+from typing import Any, Callable, Sequence
+
+import numpy
+
+from .channel import mapped
+from .flat import Layout
+
+Wait = Callable[[threading.Event], None]
+"""Returns when the event is set, or raises if it never will be."""
+
+
+class HostTransport:
+    """Through shared memory: one buffer of state, and one of gradients for each replica."""
+
+    def __init__(self, layout: Layout, state: int, gradients: Sequence[int]) -> None:
+        self._state = mapped(state, numpy.uint8)
+        self._gradients = [mapped(descriptor, layout.gradient_dtype) for descriptor in gradients]
+
+    def offer_state(self, state: Any) -> None:
+        _copy(self._state, state)
+
+    def fetch_state(self, state: Any) -> None:
+        _copy(state, self._state)
+
+    def offer_gradients(self, gradients: Any) -> None:
+        _copy(self._gradients[0], gradients)
+
+    def add_gradients(self, total: Any, spare: Any) -> None:
+        """Sum in the order of the ranks, whichever finished first. On a GPU, each passes through `spare`."""
+        for gradients in self._gradients:
+            if spare is not None:
+                spare.set(gradients)
+            total += gradients if spare is None else spare
+
+
+class NcclTransport:
+    """From GPU to GPU. NCCL waits for ever for a dead peer, so a thread makes its calls and the caller can give up."""
+
+    POLL_SECONDS = 0.00005
+
+    def __init__(self, size: int, rank: int, identity: Any, wait: Wait) -> None:
+        import cupy
+
+        self._cupy, self._size, self._rank, self._identity, self._wait = cupy, size, rank, identity, wait
+        self._communicator: Any = None
+        self._calls: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._abandoned = False
+        self._thread = threading.Thread(target=self._serve, args=(cupy.cuda.Device().id,), daemon=True)
+        self._thread.start()
+
+    @staticmethod
+    def new_identity() -> Any:
+        """None if there is no NCCL."""
+        try:
+            from cupy.cuda import nccl
+
+            return nccl.get_unique_id()
+        except (ImportError, AttributeError, RuntimeError):
+            return None
+
+    def connect(self) -> None:
+        """Join the others, and check that a known pattern makes the round trip."""
+        self._run(self._join)
+        pattern = numpy.arange(1 << 16, dtype=numpy.float32)
+        there = self._cupy.asarray(pattern * (self._rank == 0))
+        back = self._cupy.empty_like(there)
+        self.broadcast(there)
+        self.reduce(there, back)
+        if self._rank == 0 and not numpy.allclose(back.get(), pattern * self._size):
+            raise RuntimeError("NCCL delivered wrong numbers")
+
+    def broadcast(self, buffer: Any) -> None:
+        kind = self._cupy.cuda.nccl.NCCL_UINT8
+        self._run(lambda stream: self._communicator.bcast(buffer.data.ptr, buffer.nbytes, kind, 0, stream.ptr))
+
+    def reduce(self, own: Any, total: Any) -> None:
+        nccl = self._cupy.cuda.nccl
+        kind = nccl.NCCL_FLOAT64 if own.dtype == numpy.float64 else nccl.NCCL_FLOAT32
+        self._run(
+            lambda stream: self._communicator.reduce(
+                own.data.ptr, total.data.ptr, own.size, kind, nccl.NCCL_SUM, 0, stream.ptr
+            )
+        )
+
+    def close(self) -> None:
+        """A call that is stuck keeps its thread and its buffers, since it may yet write to them."""
+        self._abandoned = True
+        self._calls.put(None)
+        self._thread.join(timeout=1)
+
+    def _join(self, _stream: Any) -> None:
+        self._communicator = self._cupy.cuda.nccl.NcclCommunicator(self._size, self._identity, self._rank)
+
+    def _run(self, call: Callable[[Any], None]) -> None:
+        done = threading.Event()
+        errors: list[BaseException] = []
+        self._calls.put((call, self._cupy.cuda.get_current_stream(), done, errors))
+        self._wait(done)
+        if errors:
+            raise errors.pop()
+
+    def _serve(self, gpu: int) -> None:
+        for call, stream, done, errors in iter(self._calls.get, None):
+            try:
+                self._cupy.cuda.Device(gpu).use()
+                call(stream)  # On the caller's stream, and so in order with its kernels.
+                while not stream.done and not self._abandoned:
+                    time.sleep(self.POLL_SECONDS)
+            except Exception as error:
+                errors.append(error)
+            done.set()
+        if self._communicator is not None:
+            with contextlib.suppress(RuntimeError):  # The context may be dead.
+                self._communicator.abort()  # Unlike destroy, it ends a kernel that waits for a dead peer.
+
+
+def _copy(target: Any, source: Any) -> None:
+    if not isinstance(target, numpy.ndarray):
+        target.set(source)
+    elif not isinstance(source, numpy.ndarray):
+        source.get(out=target)
+    else:
+        target[...] = source
