@@ -1,0 +1,263 @@
+"""What the three iterators share: the place in the stream, saving and rewinding it, bad samples and devices."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+from typing import Any, Callable, Sequence
+
+import chainer
+import numpy
+from chainer.iterators.order_samplers import ShuffleOrderSampler
+
+from ..devices import resolve_devices
+from ..faults import heartbeat, journal
+from . import order, samplers
+from .batches import Batch, DeviceBatch, convert, deal, name_odd_sample
+from .loading import Loaded, blame, is_samples_fault
+from .order import IteratorState, Span
+from .transfer import Transfer
+
+__all__ = ["DeviceBatch", "GuardedIterator", "convert", "deal", "name_odd_sample"]
+
+MOST_SKIPPED = 0.05
+"""The share of an epoch's samples that `on_error="skip"` leaves out before it gives up."""
+
+
+class GuardedIterator(chainer.dataset.Iterator):
+    """Moves through a dataset exactly as stock SerialIterator does. Subclasses decide only where samples are read."""
+
+    _ORDER_KEYS = ("order", "_order")
+    _PROCESS_BOUND: tuple[str, ...] = ("_transfer",)
+    """Attributes that a copy, a pickle and a forked child start without."""
+    _internals = frozenset(
+        {"dataset", "order_sampler", "_repeat", "_shuffle", "_on_error", "_devices", "_transfer", "_pid", "_state"}
+        | {"_seed", "_previous_epoch_detail", "_skipped", "_sampler_state", "_last_indices"}
+    )
+    """Checkpoints leave these to `serialize`, and capture `batch_size` and a subclass's attributes themselves."""
+
+    # Defaults, since users' subclasses replace `__init__` and `reset`.
+    _on_error = "raise"
+    _devices: tuple[Any, ...] = ()
+    _transfer: Transfer | None = None
+    _pid = 0
+    _seed = 0
+    _previous_epoch_detail = -1.0
+    _skipped = (0, 0)
+    """An epoch, and how many of its samples were left out."""
+    _sampler_state: list[dict[str, Any]] | None = None
+    """A cell for each order: the sampler's state from which the next order is drawn."""
+    _last_indices: Sequence[int] = ()
+
+    def __init__(
+        self,
+        dataset: Any,
+        batch_size: int,
+        repeat: bool,
+        shuffle: bool | None,
+        order_sampler: Callable[..., Any] | None,
+        device: Any,
+        on_error: str,
+    ) -> None:
+        if shuffle is not None and order_sampler is not None:
+            raise ValueError("`shuffle` and `order_sampler` are both set. Leave `shuffle` as None to use the sampler.")
+        if on_error not in ("raise", "skip"):
+            raise ValueError(f"on_error must be 'raise' or 'skip', not {on_error!r}.")
+        if order_sampler is None and (shuffle is None or shuffle):
+            order_sampler = ShuffleOrderSampler()
+        self.dataset = dataset
+        self.batch_size = batch_size
+        self.order_sampler = order_sampler
+        self._repeat = repeat
+        self._shuffle = shuffle
+        self._on_error = on_error
+        self._devices = () if device is None else resolve_devices(device)
+        self.reset()
+
+    def __next__(self) -> list[Any]:
+        heartbeat.pulse()
+        self._leave_parents_resources()
+        batch = self._take()
+        while not batch and len(self._last_indices):
+            # Every sample was skipped. The next batch stands in, and triggers must still see an epoch's end.
+            previous, ended = self._previous_epoch_detail, self.is_new_epoch
+            batch = self._take()
+            self._previous_epoch_detail = previous
+            self._state = self._state._replace(is_new_epoch=ended or self.is_new_epoch)
+        if isinstance(batch, DeviceBatch):
+            self._send(batch)
+        self._last_indices = batch.indices
+        return batch
+
+    next = __next__
+
+    @property
+    def current_position(self) -> int:
+        return self._state.current_position
+
+    @property
+    def epoch(self) -> int:
+        return self._state.epoch
+
+    @property
+    def is_new_epoch(self) -> bool:
+        return self._state.is_new_epoch
+
+    @property
+    def epoch_detail(self) -> float:
+        return self.epoch + self.current_position / self._epoch_size
+
+    @property
+    def previous_epoch_detail(self) -> float | None:
+        return None if self._previous_epoch_detail < 0 else self._previous_epoch_detail
+
+    @property
+    def repeat(self) -> bool:
+        return self._repeat
+
+    @repeat.setter
+    def repeat(self, value: bool) -> None:
+        self._repeat = value
+
+    @property
+    def _epoch_size(self) -> int:
+        return order.epoch_size(self._state, self.dataset)
+
+    def reset(self) -> None:
+        self._note_sampler()
+        sampler = self.order_sampler
+        first = None if sampler is None else numpy.array(sampler(numpy.arange(len(self.dataset)), 0))
+        self._state = IteratorState(0, 0, False, first)
+        self._previous_epoch_detail = -1.0
+        self._skipped = (0, 0)
+        self._sampler_state = [samplers.capture(sampler)]
+
+    def serialize(self, serializer: Any) -> None:
+        """Stock's entries and a few more. Saving changes nothing, and stock's snapshots load."""
+        saving = isinstance(serializer, chainer.Serializer)
+        if not saving:
+            self._note_sampler()
+        self._state = IteratorState(
+            serializer("current_position", self.current_position),
+            serializer("epoch", self.epoch),
+            serializer("is_new_epoch", self.is_new_epoch),
+            self._serialize_order(serializer, saving),
+        )
+        try:
+            previous = serializer("previous_epoch_detail", self._previous_epoch_detail)
+        except KeyError:  # Chainer 1 didn't save it.
+            previous = max(0.0, self.epoch_detail - self.batch_size / self._epoch_size) if self.epoch_detail else None
+        self._previous_epoch_detail = -1.0 if previous is None else previous
+        if self._on_error == "skip":
+            epoch, count = samplers.optional(serializer, "skipped", numpy.array(self._skipped, numpy.int64)).tolist()
+            self._skipped = epoch, count
+        samplers.serialize(self.order_sampler, serializer)
+        if not saving:
+            self._sampler_state = [samplers.capture(self.order_sampler)]
+
+    def finalize(self) -> None:
+        self._leave_parents_resources()
+        if self._transfer:
+            self._transfer.drop()
+
+    def __del__(self) -> None:
+        with contextlib.suppress(Exception):  # At exit, the modules that it needs may be gone.
+            self.finalize()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in self._PROCESS_BOUND}
+
+    def _mark(self) -> Any:
+        """A token for `_rewind`. The global generators are the caller's to save."""
+        return self._state, self._previous_epoch_detail, self._seed, self._skipped, self._sampler_state
+
+    def _rewind(self, token: Any) -> None:
+        self._state, self._previous_epoch_detail, self._seed, self._skipped, sampler_state = token
+        if sampler_state is not self._sampler_state and sampler_state is not None:
+            samplers.restore(self.order_sampler, sampler_state[0])
+        self._sampler_state = sampler_state
+        if self._transfer and self._pid == os.getpid():
+            self._transfer.drop()
+
+    def _load(self, span: Span, known: int) -> Loaded:
+        """Read a batch, of which `_upcoming` could foresee the first `known` samples."""
+        raise NotImplementedError
+
+    def _load_ahead(self, span: Span) -> Loaded | None:
+        """The very objects that `_load` will return for the next batch, if they can be had now."""
+        raise NotImplementedError
+
+    def _upcoming(self, count: int) -> list[Span]:
+        return order.upcoming(self._state, self.batch_size, self.repeat, self._epoch_size, self._seed, count)
+
+    def _take(self) -> Batch:
+        state, size = self._state, self._epoch_size
+        self._previous_epoch_detail = state.epoch + state.current_position / size if size else float(state.epoch)
+        draws = state.order is not None and state.current_position + self.batch_size >= size
+        if draws:
+            self._note_sampler()
+        self._state, indices = order.advance(state, self.batch_size, self.repeat, self.order_sampler, size)
+        if draws:
+            self._sampler_state = [samplers.capture(self.order_sampler)]
+        if indices is None:
+            raise StopIteration
+        self._last_indices = indices
+        span = Span(self._seed, state.epoch * size + state.current_position, indices)
+        samples, failures = self._load(span, len(indices) if state.order is None else size - state.current_position)
+        for place in sorted(failures):
+            self._skip_or_raise(failures[place], int(indices[place - span.start]), place // size)
+        batch = (DeviceBatch if self._devices else Batch)(samples)
+        batch.indices = numpy.delete(indices, [place - span.start for place in failures]) if failures else indices
+        return batch
+
+    def _skip_or_raise(self, error: BaseException, index: int, epoch: int) -> None:
+        note = f"Raised while loading dataset[{index}]."
+        if self._on_error != "skip" or not is_samples_fault(error):
+            raise blame(error, note)
+        count = 1 + (self._skipped[1] if self._skipped[0] == epoch else 0)
+        limit = min(math.ceil(MOST_SKIPPED * self._epoch_size), self._epoch_size - 1)
+        if count > limit:
+            share = f"{limit} of an epoch's {self._epoch_size} samples ({MOST_SKIPPED:.0%})"
+            raise blame(error, f"{note} on_error='skip' leaves out at most {share}, and more fail: repair the dataset.")
+        self._skipped = epoch, count
+        message = f"Left out dataset[{index}], which raised {type(error).__name__}: {error}"
+        journal.announce("skipped", message, samples=[index], kind="bad-sample")
+
+    def _send(self, batch: DeviceBatch) -> None:
+        batch.devices = self._devices
+        if not self._on_gpu:
+            return
+        if self._transfer is None:
+            self._transfer = Transfer(self._devices)
+        batch._shares = self._transfer.receive(batch)
+        for span in self._upcoming(1) if batch._shares else ():
+            whole = len(span.indices) == self.batch_size or not self.repeat
+            loaded = self._load_ahead(span) if whole else None
+            if loaded:
+                self._transfer.send_ahead(loaded.samples)
+
+    @property
+    def _on_gpu(self) -> bool:
+        return bool(self._devices) and isinstance(self._devices[0], chainer.backend.GpuDevice)
+
+    def _serialize_order(self, serializer: Any, saving: bool) -> Any:
+        if self._state.order is None:
+            return None
+        indices = self._state.order if saving else numpy.array(self._state.order)  # Marks share the old array.
+        try:
+            result = serializer(self._ORDER_KEYS[0], indices)
+        except KeyError:
+            result = serializer(self._ORDER_KEYS[1], indices)
+        return indices if saving or result is None else result
+
+    def _note_sampler(self) -> None:
+        """Before the sampler changes. Others may have drawn from its generator since it last did."""
+        if self._sampler_state is not None:
+            self._sampler_state[0] = samplers.capture(self.order_sampler)
+
+    def _leave_parents_resources(self) -> None:
+        if self._pid != os.getpid():
+            self._pid = os.getpid()
+            for name in self._PROCESS_BOUND:
+                vars(self).pop(name, None)

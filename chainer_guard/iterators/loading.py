@@ -1,0 +1,74 @@
+"""Reading samples from a dataset, wherever that happens, and what becomes of the ones that fail."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from typing import Any, Callable, Iterable, Mapping, NamedTuple
+
+from .._errors import GuardError
+from ..faults import heartbeat, journal
+from .order import Span
+
+
+class Loaded(NamedTuple):
+    samples: list[Any]
+    """Those that could be read."""
+    failures: dict[int, BaseException]
+    """The others, by place in the stream."""
+
+
+def load(
+    dataset: Any,
+    span: Span,
+    keep_going: bool,
+    before: Callable[[int, int], None] | None = None,
+    lost: Mapping[int, str] | None = None,
+) -> Loaded:
+    """Read a span. `before` gets each sample's seed and place; `lost` says why a place isn't to be tried again."""
+    loaded = Loaded([], {})
+    add, seed = loaded.samples.append, span.seed
+    for place, index in enumerate(span.indices, span.start):
+        if before:
+            before(seed, place)
+        try:
+            if lost and place in lost:
+                raise GuardError(lost[place], kind="data-worker")
+            add(dataset[index])
+        except Exception as error:
+            loaded.failures[place] = error
+            if not keep_going:
+                break
+    return loaded
+
+
+def name_sample(seed: int, place: int) -> None:
+    """Let `chainer-guard run` seed the generators that this sample makes for itself."""
+    heartbeat.loading.sample = (seed, place)
+
+
+def join(parts: Iterable[Loaded]) -> Loaded:
+    whole = Loaded([], {})
+    for part in parts:
+        whole.samples.extend(part.samples)
+        whole.failures.update(part.failures)
+    return whole
+
+
+def is_samples_fault(error: BaseException) -> bool:
+    """Running out of memory and CUDA's errors are the machine's faults, whichever sample meets them."""
+    of_cupy = type(error).__module__.startswith("cupy")
+    return isinstance(error, Exception) and not isinstance(error, MemoryError) and not of_cupy
+
+
+def blame(error: BaseException, note: str) -> BaseException:
+    """The user's own exception, with the fault's kind and a note that tracebacks show."""
+    with contextlib.suppress(AttributeError):  # A frozen exception goes as it is.
+        if is_samples_fault(error) and not isinstance(error, GuardError):
+            error.chainer_guard_kind = "bad-sample"  # type: ignore[attr-defined]
+        notes = vars(error).setdefault("__notes__", [])
+        if note not in notes:
+            notes.append(note)
+    if sys.version_info < (3, 11):  # Its tracebacks don't show notes.
+        journal.say(note)
+    return error

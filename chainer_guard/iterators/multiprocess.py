@@ -1,0 +1,81 @@
+"""The iterator that reads in processes."""
+
+from __future__ import annotations
+
+import multiprocessing
+from typing import Any, Callable
+
+from . import pool
+from .prefetch import PrefetchingIterator
+from .processes import ProcessPool
+
+
+class MultiprocessIterator(PrefetchingIterator):
+    """Chainer's MultiprocessIterator, in stock SerialIterator's order.
+
+    A sample's random numbers follow from the seed and its place in the stream, so the batches are the same with any
+    number of workers, after a worker's death and after a resume. Shared memory is sized as needed: `shared_mem` is
+    accepted and has no effect.
+
+    Args:
+        dataset_timeout: Seconds after which a late batch warns, and a worker stuck on one sample is replaced.
+        device: One device or a list, in any form that `resolve_devices` takes. Batches then carry their arrays on it.
+        on_error: "raise", or "skip" to leave out and record samples that raise, up to 5% of an epoch.
+        replace_workers: If false, a worker that dies or stalls is an error.
+    """
+
+    TimeoutWarning = pool.TimeoutWarning
+    _internals = PrefetchingIterator._internals.union(
+        ("shuffle", "n_processes", "n_prefetch", "shared_mem", "dataset_timeout", "_maxtasksperchild", "_finalized")
+    )
+    _finalized = False
+
+    def __init__(
+        self,
+        dataset: Any,
+        batch_size: int,
+        repeat: bool = True,
+        shuffle: bool | None = None,
+        n_processes: int | None = None,
+        n_prefetch: int = 1,
+        shared_mem: int | None = None,
+        order_sampler: Callable[..., Any] | None = None,
+        dataset_timeout: float | None = 30.0,
+        maxtasksperchild: int | None = None,
+        *,
+        device: Any = None,
+        on_error: str = "raise",
+        replace_workers: bool = True,
+    ) -> None:
+        if n_processes is not None and n_processes < 0:
+            raise ValueError(f"n_processes must be at least 1, or None for one on each CPU, not {n_processes}.")
+        if maxtasksperchild is not None and maxtasksperchild < 1:
+            raise ValueError(f"maxtasksperchild must be at least 1, or None for no limit, not {maxtasksperchild}.")
+        self.shuffle = shuffle
+        self.n_processes = n_processes or multiprocessing.cpu_count()
+        self.n_prefetch = max(n_prefetch, 1)
+        self.shared_mem = shared_mem
+        self.dataset_timeout = dataset_timeout
+        self._maxtasksperchild = maxtasksperchild
+        self._replace_workers = replace_workers
+        super().__init__(dataset, batch_size, repeat, shuffle, order_sampler, device, on_error)
+
+    def reset(self) -> None:
+        if self._finalized:
+            raise NotImplementedError("A finalized MultiprocessIterator can't be reset. Make a new one.")
+        super().reset()
+
+    def finalize(self) -> None:
+        self._finalized = True
+        super().finalize()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_finalized": False}
+
+    def _new_pool(self) -> pool.Pool:
+        settings = self._on_error == "skip", self.dataset_timeout, self._replace_workers
+        return ProcessPool(self.dataset, self.n_processes, *settings, tasks_per_worker=self._maxtasksperchild)
+
+    def _depth(self) -> int:
+        """Stock holds `n_prefetch` batches and works on one more. Up to four let a few workers take whole batches."""
+        return max(self.n_prefetch + 1, min(2 * self.n_processes, 4))

@@ -1,0 +1,144 @@
+"""The iterator that reads in threads."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import queue
+import threading
+import time
+from typing import Any, Callable
+
+from ..faults import journal
+from .loading import Loaded, load, name_sample
+from .order import Span
+from .pool import BETWEEN_SAMPLES, Pool, Task, Worker
+from .prefetch import PrefetchingIterator
+from .seeding import Watch
+
+
+class MultithreadIterator(PrefetchingIterator):
+    """Chainer's MultithreadIterator, in stock SerialIterator's order.
+
+    Threads share the global generators with the model. A dataset that draws from them can't be replayed, and the
+    iterator says so.
+
+    Args:
+        device: One device or a list, in any form that `resolve_devices` takes. Batches then carry their arrays on it.
+        on_error: "raise", or "skip" to leave out and record samples that raise, up to 5% of an epoch.
+        replace_workers: If false, a thread that stalls is an error.
+    """
+
+    _ORDER_KEYS = ("_order", "order")
+    # Long, because a stalled thread can't be ended: its replacement reads beside it, even with n_threads=1.
+    _STALL_SECONDS = 300.0
+    _internals = PrefetchingIterator._internals | {"n_threads", "_probed"}
+    _probed = False
+
+    def __init__(
+        self,
+        dataset: Any,
+        batch_size: int,
+        repeat: bool = True,
+        shuffle: bool | None = None,
+        n_threads: int | None = 1,
+        order_sampler: Callable[..., Any] | None = None,
+        *,
+        device: Any = None,
+        on_error: str = "raise",
+        replace_workers: bool = True,
+    ) -> None:
+        if n_threads is not None and n_threads < 1:
+            raise ValueError(f"n_threads must be at least 1, not {n_threads}.")
+        self.n_threads = n_threads
+        self._replace_workers = replace_workers
+        super().__init__(dataset, batch_size, repeat, shuffle, order_sampler, device, on_error)
+
+    def _new_pool(self) -> Pool:
+        size = self.n_threads or os.cpu_count() or 1
+        return _ThreadPool(self.dataset, size, self._on_error == "skip", self._STALL_SECONDS, self._replace_workers)
+
+    def _depth(self) -> int:
+        return 1 if self._probed else 0
+
+    def _load(self, span: Span, known: int) -> Loaded:
+        if self._probed:
+            return super()._load(span, known)
+        # The first batch is read while the model waits, so any draw is the dataset's.
+        watch = Watch(self.dataset)
+        loaded = super()._load(span, known)
+        self._probed = True
+        if watch.saw_draws():
+            message = (
+                "The dataset draws random numbers in MultithreadIterator's threads, in an order that can't be "
+                "repeated, so a resume won't be exact. MultiprocessIterator and SerialIterator are."
+            )
+            journal.announce("inexact", message, once="threads-draw", reason="threads share a generator")
+        pool = self._open_pool()
+        self._move_window(pool, [], self._upcoming(self._depth()))
+        pool.wait([])
+        return loaded
+
+
+class _ThreadPool(Pool):
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._results: queue.SimpleQueue[tuple[_Thread, Loaded, float]] = queue.SimpleQueue()
+
+    def _start_worker(self) -> Worker:
+        return _Thread(self.dataset, self.keep_going, self._results)
+
+    def _collect(self, timeout: float) -> None:
+        with contextlib.suppress(queue.Empty):
+            while True:
+                worker, result, seconds = self._results.get(timeout=timeout)
+                if not worker.stopped:
+                    self._finished(worker, result, seconds)
+                timeout = 0
+
+
+class _Stopped(BaseException):
+    pass
+
+
+class _Thread(Worker):
+    name = "thread"
+
+    def __init__(self, dataset: Any, keep_going: bool, results: queue.SimpleQueue[Any]) -> None:
+        super().__init__()
+        self.stopped = False
+        self._place = BETWEEN_SAMPLES
+        self._inbox: queue.SimpleQueue[Task | None] = queue.SimpleQueue()
+        self._thread = threading.Thread(target=self._serve, args=(dataset, keep_going, results), name="data worker")
+        self._thread.daemon = True
+        self._thread.start()
+
+    def place(self) -> int:
+        return self._place
+
+    def send(self, task: Task) -> None:
+        self._inbox.put(task)
+
+    def stop(self) -> None:
+        self.stopped = True
+        self._inbox.put(None)
+        if self._thread is not threading.current_thread():  # The garbage collector runs in any thread.
+            self._thread.join(0.2)
+
+    def _serve(self, dataset: Any, keep_going: bool, results: queue.SimpleQueue[Any]) -> None:
+        for task in iter(self._inbox.get, None):
+            began = time.monotonic()
+            try:
+                loaded = load(dataset, task.span, keep_going, self._before_sample, task.lost)
+            except _Stopped:
+                return
+            except BaseException as error:  # Such as SystemExit, which would end only this thread.
+                loaded = Loaded([], {self._place: error})
+            self._place = BETWEEN_SAMPLES
+            results.put((self, loaded, time.monotonic() - began))
+
+    def _before_sample(self, seed: int, place: int) -> None:
+        if self.stopped:
+            raise _Stopped
+        self._place = place
+        name_sample(seed, place)

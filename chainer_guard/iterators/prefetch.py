@@ -1,0 +1,84 @@
+"""What the two parallel iterators share: a window of batches that workers read ahead."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from . import samplers, seeding
+from .base import GuardedIterator
+from .loading import Loaded, join
+from .order import Span
+from .pool import Pool, Task
+
+
+class PrefetchingIterator(GuardedIterator):
+    """Work done ahead is filed under the samples and places that it covers, and used only if just those are asked for.
+
+    So saving, rewinding and loading never have to involve the workers.
+    """
+
+    _PROCESS_BOUND = (*GuardedIterator._PROCESS_BOUND, "_pool", "_window")
+    _internals = GuardedIterator._internals | {"_pool", "_window", "_replace_workers"}
+    _pool: Pool | None = None
+    _window: dict[Any, list[Task]]
+
+    def reset(self) -> None:
+        super().reset()
+        self._seed = seeding.new_seed()
+
+    def serialize(self, serializer: Any) -> None:
+        super().serialize(serializer)
+        self._seed = int(samplers.optional(serializer, "seed", self._seed))
+
+    def finalize(self) -> None:
+        super().finalize()
+        self._close_pool()
+
+    def _new_pool(self) -> Pool:
+        raise NotImplementedError
+
+    def _depth(self) -> int:
+        """How many batches are read ahead."""
+        raise NotImplementedError
+
+    def _load(self, span: Span, known: int) -> Loaded:
+        needed = [part for part in (span.cut(0, known), span.cut(known)) if len(part.indices)]
+        try:
+            pool = self._open_pool()
+            self._move_window(pool, needed, self._upcoming(self._depth()))
+            tasks = [task for part in needed for task in self._window.pop(part.key)]
+            pool.wait(tasks)
+        except BaseException:
+            self._close_pool()  # Ctrl-C may have cut a message in two. The next batch gets new workers.
+            raise
+        return join(task.result for task in tasks if task.result)
+
+    def _load_ahead(self, span: Span) -> Loaded | None:
+        results = [task.result for task in self._window.get(span.key, ())]
+        return join(filter(None, results)) if results and all(results) else None
+
+    def _open_pool(self) -> Pool:
+        if self._pool is None or self._pool.dataset is not self.dataset:
+            self._close_pool()
+            self._pool = self._new_pool()
+        return self._pool
+
+    def _close_pool(self) -> None:
+        pool, self._pool, self._window = self._pool, None, {}
+        if pool:
+            pool.close()
+
+    def _move_window(self, pool: Pool, needed: list[Span], ahead: list[Span]) -> None:
+        old, self._window = self._window, {}
+        # Whole batches where that keeps every worker busy. One that is awaited already is shared among all.
+        parts = min(pool.size, math.ceil(2 * pool.size / max(1, len(ahead))))
+        for number, span in enumerate(needed + ahead):
+            key = span.key
+            tasks = old.pop(key, None)
+            if tasks is None:
+                tasks = [pool.submit(piece) for piece in span.split(pool.size if number < len(needed) else parts)]
+            self._window[key] = tasks
+        for tasks in old.values():
+            for task in tasks:
+                task.wanted = False

@@ -1,0 +1,140 @@
+"""The training process's side of the worker processes."""
+
+from __future__ import annotations
+
+import contextlib
+import multiprocessing
+import multiprocessing.connection
+import os
+import signal
+import sys
+import weakref
+from typing import Any, Iterator
+
+from . import packing, worker
+from .loading import Loaded
+from .pool import STARTING, Pool, Task, Worker
+from .slots import Slots
+
+# Requests wait in the socket's buffer. Kept below its size, sending never blocks on a stalled worker.
+_REQUEST_BUDGET = 96_000 if sys.platform == "linux" else 4_000
+_REQUEST_OVERHEAD = 1_000
+
+_our_ends: weakref.WeakSet[Any] = weakref.WeakSet()
+
+
+def _close_our_ends() -> None:
+    """In any forked child. If it kept them open, workers wouldn't notice this process's death."""
+    for end in list(_our_ends):
+        end.close()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_close_our_ends)
+
+
+class ProcessPool(Pool):
+    def __init__(self, *arguments: Any, tasks_per_worker: int | None) -> None:
+        super().__init__(*arguments)
+        self._tasks_per_worker = tasks_per_worker
+
+    def _start_worker(self) -> Worker:
+        return _Child(self.dataset, self.keep_going, self._tasks_per_worker)
+
+    def _collect(self, timeout: float) -> None:
+        children = {child.connection: child for child in self._workers}
+        ready = multiprocessing.connection.wait(children, timeout)
+        while ready:
+            for connection in ready:
+                reply = children[connection].receive()
+                if reply:
+                    self._finished(children[connection], *reply)
+                else:
+                    del children[connection]
+            ready = multiprocessing.connection.wait(
+                [end for end in ready if end in children and children[end].tasks], 0
+            )
+
+
+class _Process(multiprocessing.Process):
+    def terminate(self) -> None:
+        """Workers ignore SIGTERM, and multiprocessing terminates and joins them at exit."""
+        self.kill()
+
+
+class _Child(Worker):
+    def __init__(self, dataset: Any, keep_going: bool, most_tasks: int | None) -> None:
+        super().__init__()
+        self._tasks_left = most_tasks or float("inf")
+        self._slots = Slots()
+        self._hung_up = False
+        self._place = multiprocessing.RawArray("q", [STARTING])
+        self.connection, theirs = multiprocessing.Pipe()
+        watched, self._lifeline = multiprocessing.Pipe(duplex=False)
+        _our_ends.update((self.connection, self._lifeline))
+        arguments = dataset, keep_going, theirs, watched, self._place
+        self._process = _Process(target=worker.serve, args=arguments, name="data worker", daemon=True)
+        with theirs, watched, _signals_held():
+            self._process.start()
+        self.name = f"worker {self._process.pid}"
+
+    def place(self) -> int:
+        return self._place[0]
+
+    def accepts(self, task: Task) -> bool:
+        queued = sum(each.span.indices.nbytes + _REQUEST_OVERHEAD for each in (*self.tasks, task))
+        return not self.is_spent() and (not self.tasks or queued <= _REQUEST_BUDGET)
+
+    def is_spent(self) -> bool:
+        return self._tasks_left <= 0
+
+    def send(self, task: Task) -> None:
+        self._tasks_left -= 1
+        seed, start, indices = task.span
+        try:
+            self.connection.send((self._slots.reserve(), seed, start, indices, task.lost))
+        except ConnectionError:
+            self._hung_up = True
+
+    def receive(self) -> tuple[Loaded, float] | None:
+        try:
+            receipt, seconds = self.connection.recv()
+            memory = self._slots.open(receipt, self.connection)
+        except (EOFError, OSError) as error:
+            if not isinstance(error, (EOFError, ConnectionError)) and error.errno:
+                raise  # Not the worker's end, but a lack of descriptors or memory here.
+            self._hung_up = True
+            return None
+        return packing.unpack(memory), seconds
+
+    def death(self) -> str | None:
+        if self._hung_up:
+            self._process.join(1)
+        status = self._process.exitcode
+        if status is None:
+            return "closed its connection" if self._hung_up else None
+        if status >= 0:
+            return f"exited with status {status}"
+        return (
+            f"was killed by {next((known.name for known in signal.Signals if known == -status), f'signal {-status}')}"
+        )
+
+    def stop(self) -> None:
+        self._process.kill()
+        self.connection.close()
+        self._lifeline.close()
+        self._process.join(5)  # One that is stuck in the kernel, on a dead mount, can't even be killed.
+
+
+@contextlib.contextmanager
+def _signals_held() -> Iterator[None]:
+    """Keep signals from a new worker until it has set itself to ignore them."""
+    # A fork server that started now would hand the mask to the script's other children.
+    if not hasattr(signal, "pthread_sigmask") or multiprocessing.get_start_method() == "forkserver":
+        yield
+        return
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, worker.IGNORED_SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)

@@ -1,0 +1,99 @@
+"""An order sampler's own state: its generators, its attributes that are numbers, and whatever it serializes."""
+
+from __future__ import annotations
+
+import copy
+import random
+from typing import Any
+
+import chainer
+import numpy
+
+from ..checkpoint import generators
+from .seeding import generators_of
+
+_INTEGER_BYTES = 16  # PCG64's state is the widest.
+
+
+def optional(serializer: Any, key: str, value: Any) -> Any:
+    """Serialize an entry that snapshots of stock iterators lack."""
+    try:
+        result = serializer(key, value)
+    except KeyError:
+        return value
+    return value if result is None else result
+
+
+def serialize(sampler: Any, serializer: Any) -> None:
+    loading = not isinstance(serializer, chainer.Serializer)
+    for number, generator in enumerate(generators_of(sampler)):
+        state = _serialize_generator(generator, serializer, f"sampler_generator{number}")
+        if loading:
+            generators.set_state(generator, state)
+    if callable(getattr(sampler, "serialize", None)):
+        try:
+            sampler.serialize(serializer["sampler"])
+        except KeyError:
+            if not loading:
+                raise
+        return
+    for name, value in list(getattr(sampler, "__dict__", {}).items()):
+        if isinstance(value, (int, float, numpy.number)):
+            vars(sampler)[name] = optional(serializer, f"sampler_{name}", value)
+
+
+def capture(sampler: Any) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    serialize(sampler, _Saver(values))
+    return values
+
+
+def restore(sampler: Any, values: dict[str, Any]) -> None:
+    if values:
+        serialize(sampler, _Loader(values))
+
+
+def _serialize_generator(generator: Any, serializer: Any, key: str) -> Any:
+    state = generators.get_state(generator)
+    if not isinstance(generator, random.Random):
+        return _serialize_tree(state, serializer, key)
+    version, words, spare = state
+    words = optional(serializer, f"{key}_words", numpy.array(words, numpy.uint32))
+    spare = optional(serializer, f"{key}_spare", numpy.nan if spare is None else spare)
+    return version, tuple(words.tolist()), None if numpy.isnan(spare) else float(spare)
+
+
+def _serialize_tree(node: Any, serializer: Any, key: str) -> Any:
+    if isinstance(node, dict):
+        return {name: _serialize_tree(item, serializer, f"{key}_{name}") for name, item in node.items()}
+    if isinstance(node, int):
+        digits = numpy.frombuffer(bytearray(node.to_bytes(_INTEGER_BYTES, "little")), numpy.uint8)
+        return int.from_bytes(optional(serializer, key, digits).tobytes(), "little")
+    return node if isinstance(node, str) else optional(serializer, key, node)
+
+
+class _Saver(chainer.Serializer):
+    def __init__(self, values: dict[str, Any]) -> None:
+        self.values = values
+
+    def __getitem__(self, key: str) -> _Saver:
+        return _Saver(self.values.setdefault(f"{key}/", {}))
+
+    def __call__(self, key: str, value: Any) -> Any:
+        self.values[key] = copy.deepcopy(value)
+        return value
+
+
+class _Loader(chainer.Deserializer):
+    def __init__(self, values: dict[str, Any]) -> None:
+        self.values = values
+
+    def __getitem__(self, key: str) -> _Loader:
+        return _Loader(self.values[f"{key}/"])
+
+    def __call__(self, key: str, value: Any) -> Any:
+        saved = self.values[key]
+        if isinstance(value, numpy.ndarray) and value.shape == numpy.shape(saved):
+            value[...] = saved
+            return value
+        return copy.deepcopy(saved)

@@ -1,0 +1,95 @@
+"""A sample's randomness, from its iterator's seed and its place in the stream."""
+
+from __future__ import annotations
+
+import random
+from types import SimpleNamespace
+from typing import Any, Callable
+
+import numpy
+import xxhash
+
+from ..checkpoint import datasets, generators
+
+_NUMPY, _PYTHON = generators.GLOBAL["numpy"], generators.GLOBAL["python"]
+_KINDS = (numpy.random.RandomState, numpy.random.Generator, numpy.random.BitGenerator, random.Random)
+_WORD = 0xFFFFFFFF
+_TOP_BIT = 0x80000000
+_GOLDEN = 0x9E3779B9
+
+
+def new_seed() -> int:
+    """A seed that follows from NumPy's global generator, and leaves the numbers that it will give as they were."""
+    state = _NUMPY.get_state(legacy=False)
+    if state["bit_generator"] != "MT19937" or not state["state"]["pos"]:
+        return int(_NUMPY.randint(1 << 62, dtype=numpy.int64))
+    words = state["state"]["key"]
+    seed = xxhash.xxh64_intdigest(words.tobytes(), seed=state["state"]["pos"]) >> 1
+    # The next iterator must get another seed, unless the user seeds again. The twister never again reads the low
+    # 31 bits of its first word, so they can count the seeds given out.
+    first = int(words[0])
+    words[0] = first & _TOP_BIT | (first + 1) & (_TOP_BIT - 1)
+    _NUMPY.set_state(state)
+    return seed
+
+
+def generators_of(owner: Any) -> list[Any]:
+    """The generators that a dataset or a sampler holds, other than the global ones."""
+    attributes = [value for value in getattr(owner, "__dict__", {}).values() if isinstance(value, _KINDS)]
+    found = [*datasets.Surveys().of(SimpleNamespace(dataset=owner)).generators, *attributes]
+    unique = {id(generator): generator for generator in found if not isinstance(generator, random.SystemRandom)}
+    return [generator for generator in unique.values() if generator is not _NUMPY and generator is not _PYTHON]
+
+
+class Watch:
+    """Tells whether loading has drawn from any generator that the dataset can reach."""
+
+    def __init__(self, dataset: Any) -> None:
+        self._generators = [_NUMPY, _PYTHON, *generators_of(dataset)]
+        self.start()
+
+    def start(self) -> None:
+        self._before = [generators.peek(generator) for generator in self._generators]
+
+    def saw_draws(self) -> bool:
+        return not all(map(_same, map(generators.peek, self._generators), self._before))
+
+    def undo(self) -> None:
+        for generator, state in zip(self._generators, self._before):
+            generators.rewind(generator, state)
+
+
+def _same(one: Any, other: Any) -> bool:
+    if isinstance(one, dict):
+        return all(_same(one[name], other[name]) for name in one)
+    return numpy.array_equal(one, other) if isinstance(one, numpy.ndarray) else one == other
+
+
+def sample_seeder(dataset: Any) -> Callable[[int, int], None]:
+    """For a worker process: a function of seed and place that seeds every generator the dataset can reach."""
+    seeders = [_seeder(generator) for generator in (_NUMPY, _PYTHON, *generators_of(dataset))]
+
+    def seed_sample(seed: int, place: int) -> None:
+        # One word, because NumPy takes six times as long over a longer seed. An odd factor makes it a
+        # permutation of the places, so no two of 2**32 samples get the same.
+        word = (seed >> 31 | 1) * place + seed
+        for seeder in seeders:
+            seeder(word & _WORD)
+            word += _GOLDEN
+
+    return seed_sample
+
+
+def _seeder(generator: Any) -> Callable[[int], None]:
+    if isinstance(generator, random.Random):
+        return generator.seed
+    legacy = isinstance(generator, numpy.random.RandomState)
+    bits = generator._bit_generator if legacy else getattr(generator, "bit_generator", generator)
+    if legacy and isinstance(bits, numpy.random.MT19937):
+        return generator.seed
+
+    def seed(word: int) -> None:
+        state = type(bits)(word).state
+        generators.set_state(generator, {**state, "has_gauss": 0, "gauss": 0.0} if legacy else state)
+
+    return seed

@@ -1,0 +1,73 @@
+"""The iterator that reads in the training thread."""
+
+from __future__ import annotations
+
+from typing import Any, Callable
+
+from ..faults import heartbeat
+from .base import GuardedIterator
+from .loading import Loaded, load, name_sample
+from .order import Span
+from .seeding import Watch
+
+
+class SerialIterator(GuardedIterator):
+    """Chainer's SerialIterator: the same batches, and the same use of the global generators.
+
+    Args:
+        device: One device or a list, in any form that `resolve_devices` takes. Batches then carry their arrays on it.
+        on_error: "raise", or "skip" to leave out and record samples that raise, up to 5% of an epoch.
+    """
+
+    _PROCESS_BOUND = (*GuardedIterator._PROCESS_BOUND, "_ahead", "_watch")
+    _internals = GuardedIterator._internals | {"_ahead", "_watch", "_dataset_draws"}
+    _ahead: tuple[Any, Loaded] | None = None
+    _watch: tuple[Any, Watch] | None = None
+    _dataset_draws = False
+
+    def __init__(
+        self,
+        dataset: Any,
+        batch_size: int,
+        repeat: bool = True,
+        shuffle: bool | None = None,
+        order_sampler: Callable[..., Any] | None = None,
+        *,
+        device: Any = None,
+        on_error: str = "raise",
+    ) -> None:
+        super().__init__(dataset, batch_size, repeat, shuffle, order_sampler, device, on_error)
+
+    def reset(self) -> None:
+        self._ahead = None
+        super().reset()
+
+    def _load(self, span: Span, known: int) -> Loaded:
+        if not self._on_gpu:
+            return load(self.dataset, span, self._on_error == "skip")
+        ahead, self._ahead = self._ahead, None
+        if ahead and ahead[0] == (id(self.dataset), span.key):
+            return ahead[1]
+        return self._load_watched(span)
+
+    def _load_ahead(self, span: Span) -> Loaded | None:
+        """Only for a dataset that draws no random numbers: read early, it would take those meant for the model."""
+        if self._dataset_draws:
+            return None
+        loaded = self._load_watched(span)
+        if self._dataset_draws and self._watch:
+            self._watch[1].undo()
+            return None
+        self._ahead = (id(self.dataset), span.key), loaded
+        return loaded
+
+    def _load_watched(self, span: Span) -> Loaded:
+        if self._watch is None or self._watch[0] is not self.dataset:
+            self._watch = self.dataset, Watch(self.dataset)
+        watch = self._watch[1]
+        watch.start()
+        try:
+            return load(self.dataset, span, self._on_error == "skip", name_sample)
+        finally:
+            heartbeat.loading.sample = None
+            self._dataset_draws = self._dataset_draws or watch.saw_draws()
