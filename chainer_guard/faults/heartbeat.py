@@ -11,9 +11,21 @@ import threading
 SETUP, STEP, EXTENSION, SAVING = range(4)
 """The phases. Each has a timeout of its own."""
 
-PULSES, PHASE, ITERATION, STEPS_BEGUN, TRAINER, LOOSE_STEPS, PROMPTS, PID = range(8)
-"""The cells, 64 bits each. TRAINER counts from 1; LOOSE_STEPS are optimizer updates outside any Trainer or `loop`."""
-SIZE = 8 * 8
+# The cells, 64 bits each. These start from 0 in every process:
+PULSES = 0
+PHASE = 1
+ITERATION = 2
+TRAINER = 3  # Which Trainer or `loop` of the script, from 1.
+STEPS_BEGUN = 4  # By that Trainer.
+LOOSE_STEPS = 5  # Optimizer updates outside any Trainer or `loop`.
+PROMPTS = 6  # Calls of input() that are waiting.
+GPUS = 7  # A bit for each GPU in use.
+PID = 8
+# These last through restarts:
+FURTHEST_TRAINER = 9
+FURTHEST_ITERATION = 10
+STEPS_REDONE = 11
+SIZE = 12 * 8
 
 cells = memoryview(bytearray(SIZE)).cast("q")
 
@@ -29,6 +41,17 @@ def beat(phase: int, iteration: int) -> None:
     cells[PULSES] += 1
     if phase == STEP:
         cells[STEPS_BEGUN] += 1
+        if iteration < cells[FURTHEST_ITERATION]:
+            cells[STEPS_REDONE] += 1
+    if iteration > cells[FURTHEST_ITERATION] and cells[TRAINER] == cells[FURTHEST_TRAINER]:
+        cells[FURTHEST_ITERATION] = iteration
+
+
+def begin_trainer(number: int) -> None:
+    cells[TRAINER], cells[ITERATION], cells[STEPS_BEGUN] = number, 0, 0
+    cells[PULSES] += 1
+    if number > cells[FURTHEST_TRAINER]:
+        cells[FURTHEST_TRAINER], cells[FURTHEST_ITERATION] = number, 0
 
 
 def pulse() -> None:

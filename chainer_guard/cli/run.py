@@ -1,0 +1,122 @@
+"""`chainer-guard run`: guards, supervises and restarts an unmodified script."""
+
+from __future__ import annotations
+
+import argparse
+import math
+import os
+import shlex
+import shutil
+import sys
+from pathlib import Path
+from typing import Callable, TypeVar
+
+from .._errors import GuardError
+from ..supervisor.options import Options
+
+_Number = TypeVar("_Number", int, float)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [options] (SCRIPT | -m MODULE) [ARG ...]"
+    add = parser.add_argument
+    add("--dir", type=Path, metavar="D", help="the run directory (default: one for each command, in .chainer-guard/)")
+    add(
+        "--max-restarts",
+        type=_number(int, 0, math.inf, "a whole number, 0 or more"),
+        default=3,
+        metavar="N",
+        help="stop after this many restarts in a row that get no further (default: 3; 0 never restarts)",
+    )
+    add(
+        "--hang-timeout",
+        type=_number(float, sys.float_info.min, math.inf, "a number of seconds above 0, or inf"),
+        metavar="S",
+        help="seconds after which a step counts as hung (default: learned from the run, at least 60)",
+    )
+    add(
+        "--seed",
+        type=_number(int, 0, 2**32 - 1, f"a whole number from 0 to {2**32 - 1}"),
+        metavar="N",
+        help="seeds whatever the script leaves unseeded (default: a random one, kept with the run)",
+    )
+    start = parser.add_mutually_exclusive_group()
+    start.add_argument("--fresh", action="store_true", help="set an unfinished run aside and start again")
+    start.add_argument("--resume", type=Path, metavar="PATH", help="start from this checkpoint, run or stock snapshot")
+    add(
+        "--launcher",
+        type=_launcher,
+        default=(),
+        metavar="COMMAND",
+        help='start the script through, say, "mpiexec -n 4"',
+    )
+    add("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as `python -m` does")
+    add("script", nargs=argparse.REMAINDER, metavar="SCRIPT", help="the script; all that follows it is its own")
+    parser.set_defaults(refuse=parser.error)
+
+
+def main(arguments: argparse.Namespace) -> int:
+    options = Options(
+        _words(arguments),
+        arguments.dir,
+        arguments.max_restarts,
+        arguments.hang_timeout,
+        arguments.seed,
+        arguments.fresh,
+        arguments.resume,
+        arguments.launcher,
+    )
+    _check_platform()
+    from ..supervisor.supervising import Supervisor
+
+    return Supervisor(options).supervise()
+
+
+def _words(arguments: argparse.Namespace) -> tuple[str, ...]:
+    if arguments.module is not None:
+        if not arguments.module:
+            arguments.refuse("-m needs a module's name")
+        return ("-m", *arguments.module, *arguments.script)  # argparse splits the words at a "--".
+    words = arguments.script[arguments.script[:1] == ["--"] :]
+    if not words:
+        arguments.refuse("name a SCRIPT, or a module with -m")
+    script = words[0]
+    if not os.path.exists(script):
+        hint = ". Leave out `python`: the script runs in this one" if script.startswith("python") else ""
+        arguments.refuse(f"can't open {script!r}: there is no such file{hint}")
+    return (os.path.join(".", script) if script.startswith("-") else script, *words[1:])
+
+
+def _check_platform() -> None:
+    if sys.platform != "linux":
+        raise GuardError("this command needs Linux. Elsewhere, call chainer_guard.guard(trainer) in the script.")
+    if os.path.realpath("/proc/self") != f"/proc/{os.getpid()}":
+        raise GuardError("this command needs a /proc of its own PID namespace. With unshare, add --mount-proc.")
+    ranks = os.environ.get("OMPI_COMM_WORLD_SIZE") or os.environ.get("PMI_SIZE") or "1"
+    if ranks != "1":
+        raise GuardError(
+            "one rank of an MPI job can't be restarted alone. "
+            f'Supervise the whole job: chainer-guard run --launcher "mpiexec -n {ranks}" SCRIPT'
+        )
+
+
+def _number(kind: Callable[[str], _Number], least: float, most: float, wanted: str) -> Callable[[str], _Number]:
+    def parse(text: str) -> _Number:
+        try:
+            if least <= kind(text) <= most:
+                return kind(text)
+        except ValueError:
+            pass
+        raise argparse.ArgumentTypeError(f"{text!r} is not {wanted}")
+
+    return parse
+
+
+def _launcher(text: str) -> tuple[str, ...]:
+    try:
+        words = shlex.split(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(f"{text!r} can't be split into words: {error}") from None
+    if not words or shutil.which(words[0]) is None:
+        raise argparse.ArgumentTypeError(f"{text!r} doesn't begin with a program on PATH")
+    return tuple(words)

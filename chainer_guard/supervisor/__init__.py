@@ -1,0 +1,1 @@
+"""`chainer-guard run`: the child process, its watchdog and the restart policy. Needs Linux."""

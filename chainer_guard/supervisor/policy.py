@@ -1,0 +1,68 @@
+"""After a fault: restart, restart with something changed, or stop."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ..faults.catalogue import Diagnosis, Recovery
+from .attempt import Ending, Position
+from .remedies import Remedies
+
+_LONGEST_DELAY = 30.0
+_CACHES_MAY_HELP = ("library-init", "kernel-compile")
+# These are the same in every process, whenever they strike.
+_INCURABLE = ("python-stack", "fork-after-cuda", "preempted")
+
+
+class Decision(NamedTuple):
+    restart: bool
+    reason: str = ""
+    """Why it stops, or what is different about the restart."""
+    delay: float = 0.0
+
+
+class Policy:
+    def __init__(self, max_restarts: int, remedies: Remedies) -> None:
+        self.stalled = 0
+        """Restarts in a row that got no further."""
+        self._max_restarts, self._remedies = max_restarts, remedies
+        self._furthest: Position | None = None
+        self._last: tuple[Position, Position] | None = None
+        """The latest start so far, and where the last life ended."""
+        self._retried: set[tuple[Position, str]] = set()
+
+    def decide(self, ending: Ending, diagnosis: Diagnosis) -> Decision:
+        self._note_progress(ending)
+        if diagnosis.kind in _INCURABLE or self._max_restarts == 0:
+            return Decision(False)
+        if self.stalled >= self._max_restarts:
+            return Decision(False, f"{self.stalled} restart{'s in a row' if self.stalled > 1 else ''} got no further")
+        delay = min(2.0 ** (self.stalled - 1), _LONGEST_DELAY) if self.stalled else 0.0
+        change = self._remedies.move_gpu(ending, diagnosis, self.stalled)
+        if not change and diagnosis.kind in _CACHES_MAY_HELP:
+            change = self._remedies.use_fresh_caches()
+        if change or diagnosis.recovery is Recovery.RESTART or self._may_pass(diagnosis):
+            return Decision(True, change, delay)
+        if ending.account is None or not ending.trained:
+            return Decision(False)
+        if (ending.position, diagnosis.kind) in self._retried:
+            return Decision(False, "it came back at the same step")
+        self._retried.add((ending.position, diagnosis.kind))
+        return Decision(True, "", delay)
+
+    @staticmethod
+    def _may_pass(diagnosis: Diagnosis) -> bool:
+        """Faults of a GPU or its libraries, for which there was nothing to change."""
+        is_transient = diagnosis.kind == "library-init" and diagnosis.recovery is Recovery.RETRY
+        return is_transient or diagnosis.recovery is Recovery.OTHER_GPU
+
+    def _note_progress(self, ending: Ending) -> None:
+        """Further means a step that no life had reached, or snapshots that gain on the furthest one."""
+        position = ending.position
+        is_further = self._furthest is None or position > self._furthest
+        start = position._replace(iteration=position.iteration - ending.steps)
+        is_gaining = ending.steps > 1 and self._last is not None and start > self._last[0] and position > self._last[1]
+        self.stalled = 0 if is_further or is_gaining else self.stalled + 1
+        self._furthest = max(position, self._furthest or position)
+        if ending.steps:
+            self._last = max(start, self._last[0]) if self._last else start, position

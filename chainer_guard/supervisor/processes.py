@@ -1,0 +1,173 @@
+"""Starts the child, and sees to it that nothing it started outlives it."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Callable, Mapping, Sequence
+
+if TYPE_CHECKING:
+    from psutil import Process
+
+GRACE = 20.0
+"""Seconds from SIGTERM to SIGKILL. The rest of Slurm's 30 are for the checkpoint writer."""
+_WRITER = "chainer_guard.checkpoint.writer"
+_SET_PDEATHSIG, _SET_CHILD_SUBREAPER = 1, 36
+# It costs nothing until its input ends, which is when the supervisor has been killed.
+_KEEPER = 'while read -r line; do child=$line; done; exec "$@" "$child"'
+
+
+class Family:
+    """The supervisor's descendants. It adopts the orphans among them, as PID 1 has to anyway."""
+
+    def __init__(self, token: str) -> None:
+        self._libc = ctypes.CDLL(None)
+        self._prctl(_SET_CHILD_SUBREAPER, 1)
+        self._statuses: dict[int, int | None] = {}
+        # After `exec chainer-guard run ... > >(tee log)`, the shell's `tee` is our child.
+        self._strangers = {process.pid for process in _children()} if _has_children() else set()
+        self._keeper = self._start_keeper(token)
+
+    def start(self, command: Sequence[str], environment: Mapping[str, str], if_orphaned: int) -> int:
+        """The child stays in our process group, with our terminal and descriptors, as if the shell had started it."""
+        pid = os.fork()
+        if pid == 0:
+            try:
+                self._prctl(_SET_PDEATHSIG, if_orphaned)
+                os.execvpe(command[0], list(command), environment)
+            except OSError as error:
+                os.write(2, f"chainer-guard: can't start {command[0]}: {error}\n".encode())
+            finally:
+                os._exit(127)
+        self._statuses = {pid: None}
+        if self._keeper:
+            with contextlib.suppress(OSError):
+                os.write(self._keeper[1], b"%d\n" % pid)
+        return pid
+
+    def status(self, pid: int) -> int | None:
+        """Its exit status, or minus its signal. None while it runs."""
+        self.reap()
+        return self._statuses[pid]
+
+    def reap(self) -> None:
+        with contextlib.suppress(ChildProcessError):
+            while (found := os.waitpid(-1, os.WNOHANG))[0]:
+                pid, status = found
+                if pid in self._statuses:
+                    self._statuses[pid] = -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+                if self._keeper and pid == self._keeper[0]:
+                    self._keeper = None
+                self._strangers.discard(pid)
+
+    def members(self) -> list[Process]:
+        self.reap()
+        return with_descendants([process for process in _children() if process.pid not in self._strangers])
+
+    def wait_for_writers(self, timeout: float) -> bool:
+        return wait_for_end([process for process in self.members() if is_writer(process)], timeout)
+
+    def dismiss_keeper(self) -> None:
+        self.reap()
+        if self._keeper:
+            os.kill(self._keeper[0], signal.SIGKILL)
+            os.waitpid(self._keeper[0], 0)
+            self._keeper = None
+
+    def _start_keeper(self, token: str) -> tuple[int, int] | None:
+        if os.getpid() == 1:  # The kernel ends everything with us.
+            return None
+        lifeline, held = os.pipe()
+        command = ["sh", "-c", _KEEPER, "sh", sys.executable, "-m", f"{__package__}.orphans", token]
+        files = [(os.POSIX_SPAWN_DUP2, lifeline, 0)]
+        silence = [(os.POSIX_SPAWN_OPEN, number, os.devnull, os.O_WRONLY, 0) for number in (1, 2)]
+        path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(Path(__file__).parents[2])]))
+        environment = {**os.environ, "PYTHONPATH": path}
+        try:
+            pid = os.posix_spawn(
+                "/bin/sh",
+                command,
+                environment,
+                file_actions=[*files, *silence],
+                setpgroup=0,
+                setsigmask=[signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1],
+            )
+        except OSError:  # No shell. The child still gets its SIGTERM.
+            return None
+        finally:
+            os.close(lifeline)
+        self._strangers.add(pid)
+        return pid, held
+
+    def _prctl(self, option: int, value: int) -> None:
+        self._libc.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
+
+
+def end_all(find: Callable[[], list[Process]], patience: float) -> None:
+    """End what `find` lists, except checkpoint writers. It is asked again in case they start others meanwhile."""
+    import psutil
+
+    for number, seconds in ((0, patience), (signal.SIGTERM, patience), *[(signal.SIGKILL, 2.0)] * 3):
+        processes = [process for process in find() if is_running(process) and not is_writer(process)]
+        if not processes:
+            return
+        for process in processes:
+            with contextlib.suppress(psutil.Error):
+                process.send_signal(number)
+        wait_for_end(processes, seconds)
+
+
+def wait_for_end(processes: list[Process], timeout: float) -> bool:
+    deadline = time.monotonic() + timeout
+    while any(map(is_running, processes)):
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.01)
+    return True
+
+
+def with_descendants(processes: list[Process]) -> list[Process]:
+    import psutil
+
+    found = list(processes)
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            found += process.children(recursive=True)
+    return found
+
+
+def is_running(process: Process) -> bool:
+    import psutil
+
+    try:
+        return process.is_running() and (process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1)
+    except psutil.Error:
+        return False
+
+
+def is_writer(process: Process) -> bool:
+    import psutil
+
+    try:
+        return _WRITER in process.cmdline()
+    except psutil.Error:
+        return False
+
+
+def _has_children() -> bool:
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True
+
+
+def _children() -> list[Process]:
+    import psutil  # Late, here and above, so that the child starts sooner.
+
+    return psutil.Process().children()

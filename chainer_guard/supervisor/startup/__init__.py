@@ -1,0 +1,1 @@
+"""This folder goes on the child's PYTHONPATH, so it holds nothing but `sitecustomize`."""

@@ -1,0 +1,48 @@
+"""From how a child ended to a diagnosis, in the journal and in a crash folder."""
+
+from __future__ import annotations
+
+import signal
+from pathlib import Path
+from typing import Any
+
+from ..faults import crash
+from ..faults.catalogue import Cause, Diagnosis, Recovery, diagnose_exit, diagnose_kind
+from ..faults.recording import record_fault
+from .attempt import Ending
+
+_FRAMES_KEPT = 12
+
+
+def diagnose(ending: Ending, launched: bool) -> Diagnosis | None:
+    """None if the script chose its own exit."""
+    if ending.status == 0:
+        return None
+    if ending.account is not None:
+        return _revive(ending.account["diagnosis"])
+    if ending.hang:
+        return diagnose_kind("hang", ending.hang[0], ending.hang[1 : 1 + _FRAMES_KEPT])
+    if ending.status == -signal.SIGPIPE:  # Its reader has left, as `head` does.
+        return None
+    if ending.status < 0:
+        return diagnose_exit(ending.status)
+    found = diagnose_exit(ending.status)
+    if launched and (found or ending.trained or not ending.pid):
+        return found or diagnose_kind("native-crash", f"A rank failed: the launcher exited with {ending.status}.")
+    return found if found and found.kind == "preempted" else None
+
+
+def put_on_record(directory: Path, ending: Ending, diagnosis: Diagnosis | None, action: str) -> None:
+    """The child has recorded its own exception. Any other death is for us to record."""
+    if diagnosis is None or diagnosis.kind == "preempted":
+        crash.discard(directory, ending.pid)
+        return
+    if ending.account is None:
+        record_fault(diagnosis, action)
+    crash.complete(directory, ending.pid, diagnosis)
+
+
+def _revive(fields: dict[str, Any]) -> Diagnosis:
+    causes = tuple(Cause(**cause) for cause in fields["causes"])
+    recovery = Recovery(fields["recovery"])
+    return Diagnosis(fields["kind"], fields["summary"], tuple(fields["evidence"]), causes, recovery, fields["certain"])
