@@ -67,7 +67,7 @@ class Progress:
     def _batch_indices(self, steps_before: int) -> list[int] | None:
         if (indices := getattr(self._iterator, "_last_indices", None)) is not None:
             return [int(index) for index in indices]
-        state = dict(self._positions).get(steps_before)
+        state: Any = dict(self._positions).get(steps_before)
         found = array.array("q", self._indices_from(state)).tolist()
         now = getattr(self._iterator, "_state", None)
         if found and now is not None and now.epoch == state.epoch + 1:  # The batch runs on into the next epoch.

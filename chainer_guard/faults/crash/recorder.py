@@ -22,7 +22,9 @@ from .record import HEADER_END, STEP_HEADER, Record
 from .workers import register_worker, worker_stacks
 
 _NOTE_EVERY = 1.0
+# Both lines have a fixed width, so that they can be overwritten above the stacks.
 _ITERATION_LINE = b"Iterations completed: %-20d\n"
+_DEVICES_LINE = b"Devices: %-160.160s\n"
 
 
 class Recorder:
@@ -61,6 +63,7 @@ class Recorder:
             if self._fatal is not None and not self._fatal.is_ours():
                 self._details["users_dump_files"] = users_dump_files()
             self.record.write_details(self._details)
+            _overwrite(self._header_file, self._first_lines())
             self._finish_request()
 
     def arm(self, directory: Path) -> None:
@@ -72,7 +75,7 @@ class Recorder:
         self._details = {**describe_process(), "started": psutil.Process().create_time()}
         self._iteration = 0
         self._header_file = self._open(record.requested, "wb")
-        self._header_file.write(_ITERATION_LINE % 0 + _header(self._details).encode(errors="replace"))
+        self._header_file.write(self._first_lines() + _header(self._details).encode(errors="replace"))
         self._stacks_size = self._header_file.tell()
         self.take_signals()
         _watch_forks_and_exit()
@@ -100,12 +103,15 @@ class Recorder:
             with contextlib.suppress(OSError):
                 self._fatal = FatalDump(record.workers.open("ab", buffering=0))
 
+    def _first_lines(self) -> bytes:
+        devices = ", ".join(self._details.get("devices") or ["unknown"])
+        return _ITERATION_LINE % self._iteration + _DEVICES_LINE % devices.encode()
+
     def _finish_request(self) -> None:
         """Add what a signal handler can't to stacks that were asked for since the last look."""
         assert self.record is not None
         if self._stacks_size and os.fstat(self._header_file.fileno()).st_size > self._stacks_size:
-            devices = ", ".join(self._details.get("devices", ["unknown"]))
-            stamp = f"Requested shortly before {time.strftime('%F %T')}, iteration {self._iteration}, on {devices}."
+            stamp = f"Requested shortly before {time.strftime('%F %T')} and iteration {self._iteration}."
             with self.record.requested.open("ab") as file:
                 file.write(f"{worker_stacks(os.getpid())}\n{stamp}\n\n".encode())
                 self._stacks_size = file.tell()

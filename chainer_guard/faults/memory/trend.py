@@ -61,6 +61,8 @@ def _steady_growth(points: Sequence[_Point], threshold: float) -> Growth | None:
     total = sum(rises)
     rising = [rise > total / len(rises) / 4 for rise in rises]
     is_slowing = sum(rises[-3:]) < 0.7 * sum(rises[:3])
-    if total < threshold or sum(rising) < len(rises) - 1 or not rising[-1] or is_slowing:
+    is_steady = sum(rising) >= len(rises) - 1 and rising[-1] and min(rises) > -total / len(rises) / 2
+    is_new_ground = floors[-1].value - points[_GROUP_SIZE - 1].highest_so_far >= threshold
+    if not (is_steady and is_new_ground) or is_slowing:
         return None
     return Growth(floors[0].iteration, total, total / (floors[-1].iteration - floors[0].iteration))

@@ -1,0 +1,52 @@
+"""`chainer-guard report`."""
+
+from __future__ import annotations
+
+import argparse
+import json
+from pathlib import Path
+
+from .. import GuardError
+from ..faults import journal
+from ..faults.crash.record import Record
+from ..faults.report import History, render
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("directory", metavar="DIR", type=Path, help="a run directory, or a Trainer's `out`")
+    parser.add_argument("-o", "--output", metavar="FILE", type=Path, help="default: report.html in the run directory")
+    parser.add_argument("--json", action="store_true", help="print the page's figures as JSON")
+
+
+def main(arguments: argparse.Namespace) -> int:
+    try:
+        source = _find_journal(arguments.directory)
+        history = History(journal.read(source))
+    except OSError as error:
+        raise GuardError(f"can't read the journal in {arguments.directory}: {error}") from error
+    if not history.counts:
+        raise GuardError(f"{source} has no events. Give a run directory, once its run has started.")
+    if history.state != "finished" and any(record.owner_lives() for record in Record.all_in(source.parent)):
+        history.state = "running"
+    output = arguments.output or source.parent / "report.html"
+    _write(render(history, source.parent), output, source)
+    print(json.dumps({"report": str(output), **history.figures()}, indent=2) if arguments.json else output)
+    return 0
+
+
+def _find_journal(path: Path) -> Path:
+    for candidate in (path, path / journal.FILE_NAME, path / "guard" / journal.FILE_NAME):
+        if candidate.is_file():
+            return candidate
+    problem = f"has no {journal.FILE_NAME}" if path.exists() else "doesn't exist"
+    raise GuardError(f"{path} {problem}. Give a run directory: `<trainer.out>/guard`, or the `--dir` of `run`.")
+
+
+def _write(page: str, output: Path, source: Path) -> None:
+    try:
+        if output.exists() and output.samefile(source):
+            raise GuardError(f"{output} is the journal itself. Choose another file with -o.")
+        output.parent.mkdir(parents=True, exist_ok=True)
+        output.write_text(page, encoding="utf-8", errors="replace")
+    except OSError as error:
+        raise GuardError(f"can't write {output}: {error.strerror}. Choose another file with -o.") from error

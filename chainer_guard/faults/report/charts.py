@@ -1,0 +1,109 @@
+"""Lays curves and marks out as SVG coordinates."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any, Callable, Mapping, NamedTuple, Sequence
+
+from .history import Marks
+from .series import Point
+
+WIDTH, LEFT, RIGHT, TOP, BOTTOM_MARGIN = 960, 56, 936, 18, 34
+_MARK_SPACING = 4
+
+
+class Curve(NamedTuple):
+    label: str
+    line: str
+    band: str
+    """The outline of the extremes, where a point stands for several values."""
+
+
+@dataclass
+class Chart:
+    title: str
+    x_label: str
+    height: int
+    bottom: int
+    curves: list[Curve]
+    x_ticks: list[tuple[float, str]]
+    y_ticks: list[tuple[float, str]]
+    marks: dict[str, list[tuple[float, dict[str, Any]]]]
+
+
+def lay_out(
+    title: str,
+    x_label: str,
+    curves: Mapping[str, Sequence[Point]],
+    marks: Mapping[str, Marks],
+    *,
+    height: int,
+    x_unit: float = 1,
+    y_unit: float | None = None,
+) -> Chart:
+    """With a `y_unit`, the axis starts at zero. Without, it fits the values, or their logarithms."""
+    points = [point for curve in curves.values() for point in curve]
+    xs = [point.x for point in points] + [x for group in marks.values() for x, _ in group]
+    to_x, x_ticks = _linear(0, max(xs, default=1), LEFT, RIGHT, x_unit, count=8)
+    low, high = min((point.low for point in points), default=0), max((point.high for point in points), default=1)
+    bottom = height - BOTTOM_MARGIN
+    if y_unit:
+        to_y, y_ticks = _linear(0, high * 1.05, bottom, TOP, y_unit, count=4)
+    elif low > 0 and high > 100 * low:
+        to_y, y_ticks = _logarithmic(low, high, bottom, TOP)
+    else:
+        margin = (high - low) / 20
+        to_y, y_ticks = _linear(max(0, low - margin) if low >= 0 else low - margin, high + margin, bottom, TOP, 1, 5)
+    drawn = [_curve(label, curve, to_x, to_y) for label, curve in curves.items()]
+    placed = {kind: _spaced(marks[kind], to_x) for kind in ("checkpoint", "restart", "fault") if kind in marks}
+    return Chart(title, x_label, height, bottom, drawn, x_ticks, y_ticks, placed)
+
+
+_Scale = Callable[[float], float]
+
+
+def _linear(
+    low: float, high: float, start: float, end: float, unit: float, count: int
+) -> tuple[_Scale, list[tuple[float, str]]]:
+    if high - low <= max(abs(high) * 1e-9, 1e-100):
+        low, high = low - abs(low) / 10, high + (abs(high) / 10 if abs(high) > 1e-90 else unit)
+
+    def scale(value: float) -> float:
+        return round(start + (value - low) / (high - low) * (end - start), 1)
+
+    rough = (high - low) / unit / count
+    decade = 10.0 ** math.floor(math.log10(rough))
+    step = next(decade * factor for factor in (1, 2, 5, 10, 20) if decade * factor >= rough * 0.8)
+    values = [number * step for number in range(math.ceil(low / unit / step), math.floor(high / unit / step) + 1)]
+    return scale, [(scale(value * unit), _label(value)) for value in values]
+
+
+def _logarithmic(low: float, high: float, start: float, end: float) -> tuple[_Scale, list[tuple[float, str]]]:
+    first, last = math.log10(low), math.log10(high)
+
+    def scale(value: float) -> float:
+        return round(start + (math.log10(max(value, low)) - first) / (last - first) * (end - start), 1)
+
+    powers = range(math.ceil(first), math.floor(last) + 1, math.ceil((last - first) / 6))
+    return scale, [(scale(10.0**power), _label(10.0**power)) for power in powers]
+
+
+def _label(value: float) -> str:
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.5g}"
+
+
+def _curve(label: str, points: Sequence[Point], to_x: _Scale, to_y: _Scale) -> Curve:
+    line = [f"{to_x(point.x)},{to_y(point.mean)}" for point in points]
+    outline = [(point.x, point.high) for point in points] + [(point.x, point.low) for point in reversed(points)]
+    has_spread = any(point.low < point.high for point in points)
+    band = " ".join(f"{to_x(x)},{to_y(y)}" for x, y in outline) if has_spread else ""
+    return Curve(label, " ".join(line * 2 if len(line) == 1 else line), band)  # A line of no length shows as a dot.
+
+
+def _spaced(marks: Marks, to_x: _Scale) -> list[tuple[float, dict[str, Any]]]:
+    kept: list[tuple[float, dict[str, Any]]] = []
+    for x, event in marks:
+        if not kept or to_x(x) - kept[-1][0] >= _MARK_SPACING:
+            kept.append((to_x(x), event))
+    return kept
