@@ -24,10 +24,10 @@ def activate() -> None:
 
 def _repair(cuda: ModuleType) -> None:
     """This module is among Chainer's first, and settles which NumPy and CuPy it runs on."""
-    from . import patches, repairs
+    from . import gpu, libraries, promotion
 
-    for group in repairs.needed(cuda).values():
-        patches.install(group)
+    for patch in [*libraries.patches(), *promotion.patches(), *gpu.patches(cuda)]:
+        patch.install()
 
 
 def _use_nvidia_wheels(environment: ModuleType) -> None:

@@ -6,15 +6,20 @@ import functools
 import warnings
 from typing import Any
 
-from .patches import Change, Edit
+from .patches import Change, Patch
+from .stack import release
 
 
-def report_missing_cudnn_on_first_use(cuda: Any) -> None:
+def _report_missing_cudnn_on_first_use(cuda: Any) -> None:
     """Chainer says it while being imported, even for a CPU run, with advice that no longer works."""
     if cuda.cudnn_enabled or cuda._cudnn_disabled_by_user or hasattr(cuda.check_cuda_available, "_already_warned"):
         return
     cuda.check_cuda_available._already_warned = True
-    remedy = "It takes CuPy 13 or older" if cuda._cupy_major >= 14 else "`chainer-guard install --gpu` adds it"
+    remedy = (
+        "It takes CuPy 13 or older"
+        if release(cuda.cupy.__version__) >= (14,)
+        else "`chainer-guard install --gpu` adds it"
+    )
     initialise = cuda.GpuDevice.__init__
 
     @functools.wraps(initialise)
@@ -30,12 +35,16 @@ def report_missing_cudnn_on_first_use(cuda: Any) -> None:
     cuda.GpuDevice.__init__ = initialise_first
 
 
-def notice_missing_nccl(updater: Any) -> None:
+def _notice_missing_nccl(updater: Any) -> None:
     """Since CuPy 8 the module imports without the library, which Chainer takes for success."""
     updater._available = updater._available and getattr(updater.nccl, "available", True)
 
 
-PATCHES: dict[str, list[Edit | Change]] = {
-    "cudnn-notice": [Change("chainer.backends.cuda", report_missing_cudnn_on_first_use)],
-    "nccl-availability": [Change("chainer.training.updaters.multiprocess_parallel_updater", notice_missing_nccl)],
-}
+def patches(cuda: Any) -> list[Patch]:
+    """`cuda` is `chainer.backends.cuda`."""
+    needed = cuda.available and release(cuda.cupy.__version__) >= (8,)
+    updater = "chainer.training.updaters.multiprocess_parallel_updater"
+    return [
+        Patch("cudnn-notice", needed, [Change(cuda.__name__, _report_missing_cudnn_on_first_use)]),
+        Patch("nccl-availability", needed, [Change(updater, _notice_missing_nccl)]),
+    ]

@@ -7,7 +7,7 @@ import inspect
 import linecache
 import warnings
 from types import CodeType, ModuleType
-from typing import Any, Callable, Iterable, NamedTuple
+from typing import Any, Callable, NamedTuple, Sequence
 
 from . import hooks
 
@@ -20,7 +20,7 @@ class Edit(NamedTuple):
     old: str
     new: str
     #: Functions that `new` calls by name.
-    uses: tuple[Callable[..., object], ...] = ()
+    uses: tuple[Callable[..., object], ...]
 
     def apply(self, module: ModuleType) -> bool:
         """False if there is nothing to replace, as in another release of Chainer."""
@@ -44,17 +44,29 @@ class Change(NamedTuple):
     apply: Callable[[ModuleType], object]
 
 
-def install(patches: Iterable[Edit | Change]) -> None:
-    """Apply each, now or once its module is imported."""
-    for patch in patches:
-        hooks.after_import(patch.module, functools.partial(_apply, patch))
+class Patch(NamedTuple):
+    """Repairs one difference between today's stack and Chainer's own."""
+
+    name: str
+    needed: bool
+    parts: Sequence[Edit | Change]
+
+    def install(self) -> None:
+        """Apply each part, now or once its module is imported."""
+        for part in self.parts if self.needed else ():
+            hooks.after_import(part.module, functools.partial(self._apply, part))
+
+    def _apply(self, part: Edit | Change, module: ModuleType) -> None:
+        try:
+            part.apply(module)
+        except Exception as error:  # One part of Chainer left as it was is better than no Chainer.
+            warnings.warn(f"chainer-guard couldn't apply its patch {self.name!r}: {error!r}", stacklevel=1)
 
 
-def _apply(patch: Edit | Change, module: ModuleType) -> None:
-    try:
-        patch.apply(module)
-    except Exception as error:  # One part of Chainer left as it was is better than no Chainer.
-        warnings.warn(f"chainer-guard couldn't repair {patch.module} for this stack: {error!r}", stacklevel=1)
+def edit(function: str, old: str, new: str, *uses: Callable[..., object]) -> Edit:
+    """`function` is "package.module:Class.method"."""
+    module, name = function.split(":")
+    return Edit(module, name, old, new, uses)
 
 
 def _find(module: ModuleType, qualified_name: str) -> Any:

@@ -6,12 +6,13 @@ Before, a NumPy scalar left an array's dtype alone; now a float64 scalar makes a
 
 from __future__ import annotations
 
+import functools
 from types import ModuleType
 from typing import Any
 
 import numpy
 
-from .patches import Change, Edit
+from .patches import Change, Edit, Patch, edit
 
 _WIDE = {"f": numpy.float64, "i": numpy.int64, "u": numpy.int64, "b": numpy.int64}
 
@@ -31,11 +32,10 @@ def _weak(value: Any) -> Any:
 
 
 def _edit(function: str, old: str, new: str) -> Edit:
-    module, _, name = function.partition(":")
-    return Edit(f"chainer.{module}", name, old, new, uses=(_wide, _weak))
+    return edit(f"chainer.{function}", old, new, _wide, _weak)
 
 
-def keep_hyperparameters_weak(optimizer: ModuleType) -> None:
+def _weaken_hyperparameters(optimizer: ModuleType) -> None:
     """StepShift, and any schedule that calls NumPy, would otherwise turn every update into float64 arithmetic."""
 
     def set_attribute(self: object, name: str, value: object) -> None:
@@ -44,17 +44,46 @@ def keep_hyperparameters_weak(optimizer: ModuleType) -> None:
     optimizer.Hyperparameter.__setattr__ = set_attribute
 
 
+def _weaken_arguments(module_name: str, class_name: str) -> Change:
+    """For a function whose result would be float64 if, say, its `eps` came from NumPy."""
+
+    def apply(module: ModuleType) -> None:
+        node = getattr(module, class_name)
+        initialise = node.__init__
+
+        @functools.wraps(initialise)
+        def weakened(self: object, *arguments: object, **options: object) -> None:
+            initialise(self, *map(_weak, arguments), **{name: _weak(value) for name, value in options.items()})
+
+        node.__init__ = weakened
+
+    return Change(f"chainer.functions.{module_name}", apply)
+
+
 _CLIPPING = "optimizer_hooks.gradient_clipping"
 _LARS = "optimizer_hooks.gradient_lars:GradientLARS.__call__"
-
-PATCHES: dict[str, list[Edit | Change]] = {
-    "hyperparameters": [Change("chainer.optimizer", keep_hyperparameters_weak)],
+_LOSS = "functions.loss"
+_MICRO_AVERAGE = "training.extensions.micro_average:MicroAverage.__call__"
+_REGIONS = {
+    "roi_average_align_2d": "ROIAverageAlign2D",
+    "roi_average_pooling_2d": "ROIAveragePooling2D",
+    "roi_max_align_2d": "ROIMaxAlign2D",
+    "roi_max_pooling_2d": "ROIMaxPooling2D",
+    "roi_pooling_2d": "ROIPooling2D",
+}
+_PARTS: dict[str, list[Edit | Change]] = {
+    "hyperparameters": [Change("chainer.optimizer", _weaken_hyperparameters)],
+    "function-arguments": [
+        _weaken_arguments("activation.leaky_relu", "LeakyReLU"),
+        _weaken_arguments("loss.triplet", "Triplet"),
+        _weaken_arguments("normalization.batch_renormalization", "BatchRenormalizationFunction"),
+        _weaken_arguments("normalization.layer_normalization", "LayerNormalization"),
+        _weaken_arguments("normalization.local_response_normalization", "LocalResponseNormalization"),
+    ],
     "reported-means": [
-        _edit(
-            "reporter:Summary.add",
-            "self._x += weight * value",
-            "value, weight = _wide(value), _wide(weight); self._x += weight * value",
-        ),
+        _edit("reporter:Summary.add", "self._x +=", "value, weight = _wide(value), _wide(weight); self._x +="),
+        _edit(_MICRO_AVERAGE, "observation[self._numerator_key]", "_wide(observation[self._numerator_key])"),
+        _edit(_MICRO_AVERAGE, "observation[self._denominator_key]", "_wide(observation[self._denominator_key])"),
     ],
     "gradient-clipping": [
         _edit(f"{_CLIPPING}:_sum_sqnorm_grads", "g.dot(g)", "_wide(g.dot(g))"),
@@ -65,4 +94,30 @@ PATCHES: dict[str, list[Edit | Change]] = {
         _edit(_LARS, "xp.linalg.norm(g)", "_wide(xp.linalg.norm(g))"),
         _edit(_LARS, "  g *= rate\n", "  g *= _weak(rate)\n"),
     ],
+    "loss-means": [
+        _edit(f"{_LOSS}.mean_squared_error:MeanSquaredError.forward_cpu", "diff.dot(diff)", "_wide(diff.dot(diff))"),
+        _edit(f"{_LOSS}.hinge:Hinge.forward_cpu", "loss.sum()", "_wide(loss.sum())"),
+        _edit(f"{_LOSS}.triplet:Triplet.forward", "xp.sum(self.dist_hinge)", "_wide(xp.sum(self.dist_hinge))"),
+    ],
+    "softmax-cross-entropy": [
+        _edit(
+            f"{_LOSS}.softmax_cross_entropy:SoftmaxCrossEntropy.forward_cpu", "(-self._coeff)", "_weak(-self._coeff)"
+        ),
+        _edit(
+            f"{_LOSS}.softmax_cross_entropy:_SoftmaxCrossEntropyGrad_NoDoubleBackprop.forward_cpu",
+            "gloss * self.coeff",
+            "_weak(_wide(gloss) * self.coeff)",
+        ),
+    ],
+    "division-by-scalar": [_edit("functions.math.basic_math:div", "1. / rhs", "1. / _wide(rhs)")],
+    "region-coordinates": [
+        _edit(f"functions.pooling.{module}:{node}.__init__", "= spatial_scale\n", "= numpy.float64(spatial_scale)\n")
+        for module, node in _REGIONS.items()
+    ],
+    "alias-table": [_edit("utils.walker_alias:WalkerAlias.__init__", "p = prob *", "p = _wide(prob) *")],
 }
+
+
+def patches() -> list[Patch]:
+    needed = (numpy.float32(1) + 1).dtype == numpy.float32
+    return [Patch(name, needed, parts) for name, parts in _PARTS.items()]

@@ -9,6 +9,7 @@ import json
 import os
 import random
 import re
+import sys
 import zlib
 
 import numpy
@@ -18,6 +19,7 @@ import pytest
 SAMPLED = ("functions_tests", "links_tests", "distributions_tests")
 NEVER = {"chainerx", "cudnn", "ideep", "theano", "slow"}
 OTHER_BACKENDS = re.compile(r"use_chainerx_true|use_ideep_(always|auto)|use_cudnn_(always|auto)")
+REMOVED_NAMES = {"complex_": numpy.complex128, "int": int, "object": object, "product": numpy.prod}
 
 
 def pytest_addoption(parser):
@@ -28,6 +30,20 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.pluginmanager.register(Sampler(config.option))
+    lend_removed_names()
+
+
+def lend_removed_names():
+    """Some tests use names that NumPy has removed. They get them, so that they can run; Chainer itself does not."""
+    look_up = getattr(numpy, "__getattr__", None)
+
+    def __getattr__(name):
+        if name in REMOVED_NAMES and "chainer_tests" in sys._getframe(1).f_code.co_filename:
+            return REMOVED_NAMES[name]
+        return look_up(name)
+
+    if look_up:
+        numpy.__getattr__ = __getattr__
 
 
 def stable_name(name):

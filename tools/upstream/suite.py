@@ -37,7 +37,7 @@ def main() -> None:
     parser.add_argument("results", type=Path)
     parser.add_argument("paths", nargs="*", help="under tests/chainer_tests (default: all)")
     parser.add_argument("--stock", action="store_true", help="without chainer_guard")
-    parser.add_argument("--variants", type=int, default=4, help="parameter sets for each sampled test class")
+    parser.add_argument("--variants", type=int, default=16, help="parameter sets for each sampled test class")
     parser.add_argument("--gpu-tests", type=int, default=0, help="run this many GPU tests of each file, and no others")
     arguments = parser.parse_args()
     tests = arguments.source.resolve() / "tests"
