@@ -17,7 +17,7 @@ setup(
     packages=find_packages(include=["chainer_guard", "chainer_guard.*"]),
     package_data={"": ["py.typed", "*.html", "*.css", "*.js"]},
     install_requires=[
-        "filelock>=3",
+        "cloudpickle>=2",
         "h5py>=3",
         "Jinja2>=2.11",
         "numpy>=1.19",
@@ -30,7 +30,7 @@ setup(
     extras_require={
         # Chainer's source doesn't build with current setuptools: `chainer-guard install` builds it.
         "chainer": ["chainer>=7,<8"],
-        "examples": ["matplotlib", "nibabel", "nilearn", "Pillow", "scikit-learn", "scipy"],
+        "examples": ["matplotlib", "nibabel", "nilearn", "Pillow", "scikit-learn", "scipy>=1.8"],
         "test": [
             "hypothesis",
             "pytest",

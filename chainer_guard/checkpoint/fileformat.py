@@ -1,0 +1,178 @@
+"""One checkpoint as one HDF5 file. docs/format.md is the specification.
+
+The HDF5 library only lays the file out, in memory. The bytes are written and read by plain file calls, because that
+library can crash on a full disk or a damaged file, where we need an error.
+"""
+
+from __future__ import annotations
+
+import io
+import json
+import os
+import struct
+from pathlib import Path
+from typing import Any, BinaryIO, Iterator
+
+import numpy
+import xxhash
+
+from .._errors import CheckpointError
+from .state import State, pack_document, to_host
+
+VERSION = 1
+_MAGIC = b"chainer-guard\r\n\0"
+_USER_BLOCK = 512
+# The magic, the version, the file's size, the manifest's offset and size, and a checksum of all that is no array.
+_HEADER = struct.Struct("<16s5Q")
+_BLOCK = 1 << 20
+
+
+class DamagedCheckpoint(CheckpointError):
+    """The file's bytes are not those that were written."""
+
+
+def write(state: State, file: BinaryIO) -> None:
+    """Write into an empty file that is open for reading too."""
+    import h5py  # Only the writer pays for this import.
+
+    layout = _Layout()
+    with h5py.File(layout, "w", userblock_size=_USER_BLOCK) as root:
+        root.attrs.update(format="chainer-guard", version=VERSION, iteration=state.iteration)
+        entries = {}
+        for name, live in state.arrays.items():
+            offset = _reserve(root, name, live)
+            data = _bytes_of(to_host(live))
+            file.seek(offset)
+            file.write(data)
+            checksum = xxhash.xxh3_64_hexdigest(data)
+            entries[name] = {"dtype": live.dtype.str, "shape": live.shape, "offset": offset, "xxh3": checksum}
+        manifest = pack_document({"about": state.about, "arrays": entries})
+        manifest_offset = _reserve(root, "#manifest", manifest)
+    for offset, data in [*layout.writes, (manifest_offset, manifest.tobytes())]:
+        file.seek(offset)
+        file.write(data)
+    size = max(layout.size, file.seek(0, os.SEEK_END))
+    file.truncate(size)
+    header = (_MAGIC, VERSION, size, manifest_offset, manifest.size)
+    checksum = _frame_checksum(file, entries, size)
+    file.seek(0)
+    file.write(_HEADER.pack(*header, checksum))
+
+
+def is_ours(path: Path) -> bool:
+    with open(path, "rb") as file:
+        return file.read(len(_MAGIC)) == _MAGIC
+
+
+def read(path: Path) -> State:
+    """Read and verify every byte."""
+    with open(path, "rb") as file:
+        manifest = _manifest(file)
+        arrays = {}
+        for name, entry in manifest["arrays"].items():
+            arrays[name] = numpy.empty(entry["shape"], entry["dtype"])
+            data = _bytes_of(arrays[name])
+            file.seek(entry["offset"])
+            file.readinto(data)
+            if xxhash.xxh3_64_hexdigest(data) != entry["xxh3"]:
+                raise DamagedCheckpoint(f"the checksum of {name} doesn't match")
+    return State(manifest["about"], arrays)
+
+
+def read_about(path: Path) -> dict[str, Any]:
+    """What a checkpoint says of itself, without reading its arrays."""
+    with open(path, "rb") as file:
+        return _manifest(file)["about"]
+
+
+def _manifest(file: BinaryIO) -> dict[str, Any]:
+    header = file.read(_HEADER.size)
+    if len(header) < _HEADER.size or not header.startswith(_MAGIC):
+        raise DamagedCheckpoint("it doesn't begin as a checkpoint does")
+    _, version, size, offset, length, checksum = _HEADER.unpack(header)
+    if version != VERSION:
+        raise CheckpointError(
+            f"{file.name} says that it has format version {version}, and this chainer-guard reads {VERSION}. "
+            "Upgrade chainer-guard, or move the file away if it is damaged."
+        )
+    found = os.fstat(file.fileno()).st_size
+    if found != size:
+        raise DamagedCheckpoint(f"it has {found} bytes instead of {size}")
+    try:
+        file.seek(min(offset, size))
+        manifest = json.loads(file.read(min(length, size)))
+        intact = _frame_checksum(file, manifest["arrays"], size) == checksum
+    except (ValueError, TypeError, KeyError, OverflowError, SyntaxError):
+        intact = False
+    if not intact:
+        raise DamagedCheckpoint("the checksum of its index doesn't match")
+    return manifest
+
+
+def _frame_checksum(file: BinaryIO, entries: dict[str, Any], size: int) -> int:
+    digest = xxhash.xxh3_64()
+    for start, end in _gaps(entries, size):
+        file.seek(start)
+        for position in range(start, end, _BLOCK):
+            digest.update(file.read(min(_BLOCK, end - position)))
+    return digest.intdigest()
+
+
+def _gaps(entries: dict[str, Any], size: int) -> Iterator[tuple[int, int]]:
+    position = _HEADER.size
+    for entry in sorted(entries.values(), key=lambda entry: entry["offset"]):
+        length = numpy.dtype(entry["dtype"]).itemsize * int(numpy.prod(entry["shape"], dtype=numpy.int64))
+        if length:
+            yield min(position, size), min(entry["offset"], size)
+            position = max(0, entry["offset"] + length)
+    yield min(position, size), size
+
+
+def _bytes_of(array: numpy.ndarray) -> Any:
+    return numpy.ascontiguousarray(array).reshape(-1).view(numpy.uint8).data
+
+
+def _reserve(root: Any, name: str, array: Any) -> int:
+    """Make a contiguous dataset without filling it, and return its place in the file."""
+    import h5py
+
+    options = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    options.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
+    options.set_fill_time(h5py.h5d.FILL_TIME_NEVER)
+    group, _, leaf = name.rpartition("/")
+    parent = root.require_group(group) if group else root
+    kind, space = h5py.h5t.py_create(array.dtype, logical=True), h5py.h5s.create_simple(array.shape)
+    dataset = h5py.h5d.create(parent.id, leaf.encode(), kind, space, dcpl=options)
+    return dataset.get_offset() if array.size else 0
+
+
+class _Layout(io.RawIOBase):
+    """A sparse file in memory, which takes HDF5's own records."""
+
+    def __init__(self) -> None:
+        self.writes: list[tuple[int, bytes]] = []
+        self.size = self._position = 0
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self.size)[whence]
+        return self._position
+
+    def write(self, data: Any) -> int:
+        self.writes.append((self._position, bytes(data)))
+        self._position += len(data)
+        self.size = max(self.size, self._position)
+        return len(data)
+
+    def readinto(self, buffer: Any) -> int:
+        found = bytearray(len(buffer))
+        for offset, data in self.writes:
+            start, end = max(offset, self._position), min(offset + len(data), self._position + len(found))
+            if start < end:
+                found[start - self._position : end - self._position] = data[start - offset : end - offset]
+        memoryview(buffer).cast("B")[:] = found
+        self._position += len(found)
+        return len(found)
+
+    def truncate(self, size: int | None = None) -> int:
+        self.size = self._position if size is None else size
+        return self.size

@@ -1,0 +1,192 @@
+"""Which values are state, and which attributes of Chainer's own classes are not.
+
+Capture, restore and undo all walk a run's objects by these rules.
+"""
+
+from __future__ import annotations
+
+import collections
+import enum
+import functools
+import os
+import random
+import sys
+import sysconfig
+import types
+from typing import Any, NamedTuple
+
+import chainer
+import numpy
+
+ATOMS = frozenset({type(None), bool, int, float, str})
+MISSING: Any = object()
+
+
+class Forced(NamedTuple):
+    """An object to look into although its class is a library's."""
+
+    value: Any
+
+
+_CONTAINERS: dict[type, str] = {
+    list: "sequence",
+    collections.deque: "sequence",
+    set: "sequence",
+    tuple: "tuple",
+    frozenset: "tuple",
+    dict: "dict",
+    collections.OrderedDict: "dict",
+    collections.defaultdict: "dict",
+    collections.Counter: "dict",
+    bytes: "bytes",
+    Forced: "forced",
+    types.SimpleNamespace: "object",
+}
+_BY_BASE: tuple[tuple[Any, str], ...] = (
+    (numpy.generic, "scalar"),
+    ((numpy.memmap, numpy.ma.MaskedArray), "opaque"),
+    (chainer.get_array_types(), "array"),
+    (chainer.Parameter, "parameter"),
+    (chainer.Variable, "variable"),
+    ((random.SystemRandom, enum.Enum), "opaque"),
+    ((numpy.random.RandomState, numpy.random.Generator, numpy.random.BitGenerator, random.Random), "generator"),
+    (chainer.Link, "link"),
+    (chainer.DictSummary, "summary"),
+    (chainer.dataset.Iterator, "iterator"),
+    ((chainer.training.Trainer, chainer.dataset.DatasetMixin, chainer.FunctionNode, chainer.Function, type), "opaque"),
+)
+_STATEFUL = (
+    chainer.Optimizer,
+    chainer.UpdateRule,
+    chainer.optimizer.Hyperparameter,
+    chainer.LinkHook,
+    chainer.Summary,
+    chainer.iterators.OrderSampler,
+    chainer.training.Extension,
+    chainer.training.Updater,
+)
+_STATEFUL_MODULES = ("chainer.optimizer", "chainer.training.triggers")
+
+_MULTIPROCESS = "chainer.iterators.multiprocess_iterator.MultiprocessIterator"
+_MULTITHREAD = "chainer.iterators.multithread_iterator.MultithreadIterator"
+
+# Structure that the script builds, caches, and displays that a new process draws afresh.
+_NOT_STATE = {
+    "chainer.link.Link": (
+        "_params _persistent _children _within_init_scope _Link__init_done name _device _overridden_to_methods"
+    ),
+    "chainer.sequential.Sequential": "_layers",
+    "chainer.links.model.classifier.Classifier": "y loss accuracy",
+    "chainer.optimizer.Hyperparameter": "_parent",
+    "chainer.optimizer._Hookable": "optimizer _invalid_timing_fallback",
+    "chainer.optimizer.Optimizer": "call_hooks",
+    "chainer.optimizers.adam.AdamRule": "_dummy",
+    "chainer.training._updater.Updater": "update",
+    "chainer.training.updaters.standard_updater.StandardUpdater": "_device _input_device _devices",
+    "chainer_guard.updaters.guarded.GuardedUpdater": "_steps _healer _replicas _shares",
+    "chainer.dataset.iterator.Iterator": "dataset serialize",
+    "chainer.iterators.serial_iterator.SerialIterator": "_state _previous_epoch_detail",
+    _MULTIPROCESS: "_state _previous_epoch_detail _finalized _comm _prefetch_loop",
+    _MULTITHREAD: "_state _previous_epoch_detail _next _next_state _pool",
+    "chainer.training.extension.Extension": "name",
+    "chainer.training.extensions.print_report.PrintReport": "_header _templates _entries",
+    "chainer.training.extensions.computational_graph.DumpGraph": "_original_flag",
+    "chainer.training.triggers.once_trigger.OnceTrigger": "_flag_resumed",
+    "builtins.function": "name default_name priority trigger initialize finalize on_error",
+}
+_APPEND_ONLY = {
+    "chainer.training.extensions.log_report.LogReport": "_log",
+    "chainer.training.extensions.plot_report.PlotReport": "_data",
+}
+
+
+class Rules(NamedTuple):
+    kind: str
+    ignored: frozenset[str]
+    append_only: str | None
+    """The attribute that holds a log, or a dictionary of logs."""
+    protocol: str | None
+    """How the class saves itself, if it has a way of its own: by "state_dict" or "serialize"."""
+    slots: tuple[str, ...]
+    prefetches: bool
+    """Whether it is one of the stock iterators that load ahead."""
+
+
+@functools.lru_cache(maxsize=None)
+def rules_for(cls: type) -> Rules:
+    bases = [qualified_name(base) for base in cls.__mro__]
+    ignored = frozenset(name for base in bases for name in _NOT_STATE.get(base, "").split())
+    append_only = next((_APPEND_ONLY[base] for base in bases if base in _APPEND_ONLY), None)
+    prefetches = not {_MULTIPROCESS, _MULTITHREAD}.isdisjoint(bases) and not hasattr(cls, "_mark")
+    members = (vars(base).items() for base in cls.__mro__ if "__slots__" in vars(base))
+    slots = tuple(name for items in members for name, item in items if isinstance(item, types.MemberDescriptorType))
+    ignored = ignored.union(getattr(cls, "_internals", ()))
+    return Rules(_kind(cls), ignored, append_only, _protocol(cls), slots, prefetches)
+
+
+def qualified_name(cls: type) -> str:
+    return f"{cls.__module__}.{cls.__qualname__}"
+
+
+def is_stock(thing: Any) -> bool:
+    """Whether a class or function is Chainer's own."""
+    return str(getattr(thing, "__module__", "")).startswith("chainer.")
+
+
+def is_guards_extension(cls: type) -> bool:
+    return cls.__module__.startswith("chainer_guard.extensions")
+
+
+def saves_only_itself(value: Any) -> bool:
+    """Whether its own protocol is all there is to an object. Chainer's idiom often leaves attributes out of it."""
+    rules = rules_for(type(value))
+    return rules.kind == "object" and bool(rules.protocol) and not isinstance(value, _STATEFUL) and not callable(value)
+
+
+def _protocol(cls: type) -> str | None:
+    if hasattr(cls, "state_dict") and hasattr(cls, "load_state_dict"):
+        return "state_dict"
+    serialize = getattr(cls, "serialize", None)
+    if issubclass(cls, chainer.dataset.Iterator) and serialize is not chainer.dataset.Iterator.serialize:
+        return "serialize"
+    if not isinstance(serialize, types.FunctionType) or is_stock(serialize):
+        return None
+    return "serialize" if serialize.__code__.co_argcount >= 2 else None
+
+
+def _kind(cls: type) -> str:
+    if cls in ATOMS:
+        return "atom"
+    if cls in _CONTAINERS:
+        return _CONTAINERS[cls]
+    if issubclass(cls, tuple) and hasattr(cls, "_fields"):
+        return "tuple"
+    if issubclass(cls, chainer.dataset.DatasetMixin) and _protocol(cls):
+        return "object"
+    for base, kind in _BY_BASE:
+        if issubclass(cls, base):
+            return kind
+    if is_guards_extension(cls):
+        return "opaque"
+    stateful = issubclass(cls, _STATEFUL) or cls.__module__.startswith(_STATEFUL_MODULES)
+    return "object" if stateful or _protocol(cls) or is_users(cls) else "opaque"
+
+
+def is_users(cls: type) -> bool:
+    """Whether a class comes from the user's own code, rather than from a library."""
+    if cls.__module__ == "__main__":
+        return True
+    if cls.__module__.startswith("chainer_guard.") or is_stock(cls):
+        return False
+    file = getattr(sys.modules.get(cls.__module__), "__file__", None)
+    if not file or not file.endswith(".py"):
+        return False
+    return "-packages" + os.sep not in file and not file.startswith(sysconfig.get_path("stdlib"))
+
+
+def as_root(value: Any) -> Any:
+    """An extension or trigger is looked into wherever its class comes from; a method stands for its object."""
+    if isinstance(value, types.MethodType):
+        value = value.__self__
+    opaque = rules_for(type(value)).kind == "opaque" and not is_guards_extension(type(value))
+    return Forced(value) if opaque and isinstance(getattr(value, "__dict__", None), dict) else value

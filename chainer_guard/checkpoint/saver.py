@@ -1,0 +1,92 @@
+"""Takes snapshots and has them written. No failure in here ever ends a run."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from pathlib import Path
+from typing import Callable, Iterator
+
+from ..faults import journal
+from ..faults.catalogue import cuda_library, diagnose_kind
+from ..faults.memory import host_memory_available
+from ..faults.recording import record_fault
+from .options import Options
+from .schedule import Schedule
+from .state import NonFiniteState, State
+from .tiers import FileTier, MemoryTier, Outcomes
+
+# The buffers may take this share of the memory that is free.
+_MEMORY_SHARE = 0.8
+
+
+class Saver:
+    def __init__(self, directory: Path, options: Options, context_alive: Callable[[], bool]) -> None:
+        self._context_alive = context_alive
+        self.outcomes = Outcomes(directory)
+        self.schedule = Schedule(options.budget, options.seconds, time.monotonic())
+        self._arguments = directory, options.keep, self.outcomes
+        self._non_finite = False
+        self._largest = 0
+        self.tier: FileTier | MemoryTier = FileTier(*self._arguments)
+        if not hasattr(os, "memfd_create"):
+            self._use_files("in-memory snapshots need Linux")
+            return
+        with self._tier_failures():
+            self.tier = MemoryTier(*self._arguments)
+
+    def take(self, capture: Callable[[], State], *, save: bool) -> bool:
+        """Whether a snapshot was taken. A dead CUDA context, which is the run's fault and not ours, comes through."""
+        if not save and not self.tier.has_memory:
+            return False
+        started = time.monotonic()
+        try:
+            self._put(capture(), save)
+        except NonFiniteState as error:
+            if not self._non_finite:
+                summary = f"{error} holds NaN or infinity"
+                record_fault(diagnose_kind("non-finite", summary), "NOT saved; the last good checkpoint stays")
+            self._non_finite = True
+            return False
+        except Exception as error:
+            if cuda_library(error) and not self._context_alive():
+                raise
+            message = f"the run's state could NOT be saved ({type(error).__name__}: {error}). Training goes on."
+            journal.announce("warning", message, once=message)
+            return False
+        finally:
+            self.schedule.took(started, time.monotonic(), saved=save)
+        self._non_finite = False
+        return True
+
+    def poll(self) -> None:
+        with self._tier_failures():
+            self.tier.poll()
+
+    def flush(self) -> None:
+        with self._tier_failures():
+            self.tier.flush()
+
+    def _put(self, state: State, save: bool) -> None:
+        if isinstance(self.tier, MemoryTier) and (size := state.nbytes) > 1.05 * self._largest:
+            self._largest, needed = size, 2 * size - self.tier.size
+            if needed > _MEMORY_SHARE * (available := host_memory_available()):
+                self.flush()
+                self._use_files(f"in-memory snapshots need {needed >> 20} MiB more, and {available >> 20} MiB are free")
+        with self._tier_failures():
+            return self.tier.put(state, save=save)
+        self.tier.put(state, save=save)
+
+    @contextlib.contextmanager
+    def _tier_failures(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self._use_files(f"the checkpoint writer can't run ({error})")
+
+    def _use_files(self, reason: str) -> None:
+        self.tier.close()
+        self.tier = FileTier(*self._arguments)
+        message = f"{reason}. Checkpoints go straight to files, so a crash may lose the steps since the last file."
+        journal.announce("warning", message)

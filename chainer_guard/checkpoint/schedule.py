@@ -1,0 +1,33 @@
+"""When to take a snapshot, and when to write one to disk."""
+
+from __future__ import annotations
+
+_LEAST_SECONDS = 0.5
+_RETRY_SECONDS = 30.0
+
+
+class Schedule:
+    """Spaces snapshots so that they take `budget` of the time. The caller tells the time."""
+
+    def __init__(self, budget: float, save_seconds: float | None, now: float) -> None:
+        self._budget, self._save_seconds = budget, save_seconds
+        self._costs: list[float] = []
+        self._snapshot_at = now
+        self._saved_at = now
+
+    def snapshot_due(self, now: float) -> bool:
+        return now >= self._snapshot_at
+
+    def save_due(self, now: float, *, failing: bool) -> bool:
+        waited = now - self._saved_at
+        return (failing and waited >= _RETRY_SECONDS) or (
+            self._save_seconds is not None and waited >= self._save_seconds
+        )
+
+    def took(self, started: float, ended: float, *, saved: bool) -> None:
+        # The median, because a buffer's first use and a busy moment cost far more than the next snapshot will.
+        self._costs = [*self._costs[-2:], ended - started]
+        cost = sorted(self._costs)[(len(self._costs) - 1) // 2]
+        self._snapshot_at = ended + max(_LEAST_SECONDS, cost / self._budget - cost)
+        if saved:
+            self._saved_at = ended

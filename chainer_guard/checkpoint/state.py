@@ -1,0 +1,75 @@
+"""The state of a run at one moment, and how its arrays are copied and checked."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy
+
+# Small enough that the check reads what the copy has just left in the cache.
+_CHUNK = 1 << 16
+
+
+@dataclass
+class State:
+    """Named arrays, and a JSON document that says where each belongs. See docs/format.md."""
+
+    about: dict[str, Any]
+    """The iteration, whether the run had finished, the stack's versions."""
+    arrays: dict[str, Any]
+    """Straight after a capture these are the live arrays, on whatever device."""
+    must_be_finite: set[str] = field(default_factory=set)
+
+    @property
+    def iteration(self) -> int:
+        return self.about["iteration"]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self.arrays.values())
+
+    def document(self, name: str) -> Any:
+        return json.loads(self.arrays[name].tobytes())
+
+
+class NonFiniteState(Exception):
+    """Its argument names the array."""
+
+
+def pack_document(document: Any) -> numpy.ndarray:
+    return numpy.frombuffer(json.dumps(document, separators=(",", ":"), check_circular=False).encode(), numpy.uint8)
+
+
+def to_host(array: Any) -> numpy.ndarray:
+    return array if isinstance(array, numpy.ndarray) else array.get()
+
+
+def is_finite(array: numpy.ndarray) -> bool:
+    if array.dtype.kind not in "fc":
+        return True
+    if array.dtype.char in "fd":
+        # One pass and no temporary. It overflows for huge finite values too, so only a yes is final.
+        square = numpy.vdot(array, array)
+        if square < numpy.inf:
+            return True
+    return bool(numpy.isfinite(array).all())
+
+
+def copy_array(source: Any, target: numpy.ndarray, check: bool) -> bool:
+    """Copy into contiguous host memory. False if `check` is set and the array isn't finite."""
+    if not isinstance(source, numpy.ndarray):
+        if source.size:
+            source.get(out=target)
+    elif check and source.size > _CHUNK and source.flags.c_contiguous:
+        source, target = source.reshape(-1), target.reshape(-1)
+        for start in range(0, source.size, _CHUNK):
+            chunk = source[start : start + _CHUNK]
+            target[start : start + _CHUNK] = chunk
+            if not is_finite(chunk):
+                return False
+        return True
+    else:
+        target[...] = source
+    return not check or is_finite(target)

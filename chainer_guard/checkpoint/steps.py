@@ -1,0 +1,137 @@
+"""The start of each step, and the way back to it."""
+
+from __future__ import annotations
+
+import contextlib
+import weakref
+from typing import Any, Callable, Iterator, NamedTuple
+
+import chainer
+
+from ..faults import heartbeat
+from ..faults.context import context_alive
+from . import generators
+from .capture import REGISTERED
+from .datasets import Surveys
+from .gpu_random import GpuRandom
+from .kinds import as_root, is_stock
+from .undo import Mark
+
+
+class Start(NamedTuple):
+    mark: Mark
+    counts: list[tuple[chainer.Optimizer, int]]
+    gradients: list[tuple[chainer.Parameter, Any]]
+
+    def optimizer_stepped(self) -> bool:
+        return any(optimizer.t != count for optimizer, count in self.counts)
+
+
+class Steps:
+    """One for each updater or loop. The guarded updater and the checkpoints share it."""
+
+    def __init__(self, optimizers: Callable[[], list[Any]], others: Callable[[], list[Any]], *, custom: bool) -> None:
+        """`custom`: the step is the user's own code, which may gather gradients over several steps."""
+        self.optimizers, self._others, self._custom = optimizers, others, custom
+        self.registered: dict[str, Any] = {}
+        self.gpu_random = GpuRandom()
+        self.recovery: dict[str, int] = {}
+        """What the recoveries remember. It is saved, but never undone."""
+        self.start: Start | None = None
+        self.can_roll_back: Callable[[], bool] = lambda: False
+        self._surveys = Surveys()
+        self._counts_before: list[tuple[chainer.Optimizer, int]] = []
+        self._following = False
+
+    def roots(self) -> dict[str, Any]:
+        generator_roots = {**generators.GLOBAL, "gpu": self.gpu_random.saved}
+        return {REGISTERED: self.registered, "recovery": {"notes": self.recovery}, "random": generator_roots}
+
+    def follow_devices(self) -> None:
+        others = [*self._others(), *self.registered.values()]
+        links = [optimizer.target for optimizer in self.optimizers()]
+        self.gpu_random.follow(links + [other for other in others if isinstance(other, chainer.Link)])
+        self._following = True
+
+    def context_alive(self) -> bool:
+        """Probed on the model's own device: asking another would start a context there."""
+        devices = [optimizer.target.device for optimizer in self.optimizers()]
+        try:
+            with chainer.using_device(devices[0]) if devices else contextlib.nullcontext():
+                return context_alive()
+        except RuntimeError:  # Even choosing the device fails.
+            return False
+
+    def begin(self, iteration: int) -> Start:
+        self.start = None
+        if not self._following:
+            self.follow_devices()
+        heartbeat.beat(heartbeat.STEP, iteration)
+        self.gpu_random.reseed(iteration, "step")
+        self.start = self.here()
+        self._counts_before = self.start.counts
+        return self.start
+
+    def here(self, *extra: Any, unlimited: bool = False) -> Start:
+        optimizers = self.optimizers()
+        mark = Mark(self._surveys, unlimited=unlimited).add(generators.GLOBAL.values())
+        mark.add([optimizer.target for optimizer in optimizers]).add(map(as_root, optimizers)).add(self._others()).add(
+            extra
+        )
+        if self.registered:
+            mark.add_whole(self.registered.values())
+        held = [(param, param._grad) for link in self.accumulating() for param in link.params(False)]
+        return Start(mark, [(optimizer, optimizer.t) for optimizer in optimizers], held)
+
+    def mark(self, *objects: Any) -> Mark:
+        return Mark(self._surveys).add(objects)
+
+    def accumulating(self) -> list[chainer.Link]:
+        """The models whose gradients the last step left for the next one."""
+        if not self._custom:
+            return []
+        return [optimizer.target for optimizer, count in self._counts_before if optimizer.t == count]
+
+    def restarted(self, *, with_gradients: bool) -> None:
+        """The objects have been given another state, to which no earlier mark belongs."""
+        self.start = None
+        self._counts_before = [(optimizer, optimizer.t) for optimizer in self.optimizers()] if with_gradients else []
+
+    def is_torn(self, start: Start, iteration: int) -> bool:
+        """Whether weights may have changed since `start`."""
+        if start.optimizer_stepped():
+            return True
+        # With no optimizer that counts its updates, the step changes weights in some way that can't be seen.
+        has_links = start.counts or any(isinstance(value, chainer.Link) for value in self.registered.values())
+        unseen = self._custom and has_links and not any(count for _, count in start.counts)
+        return bool(unseen and (iteration > 0 or not start.counts)) or not start.mark.can_undo()
+
+    def undo(self, start: Start) -> None:
+        start.mark.undo()
+        for optimizer, _ in start.counts:
+            optimizer.target.cleargrads()
+        for param, gradient in start.gradients:
+            param._set_grad_without_check(gradient)
+        self._counts_before = start.counts if start.gradients else []
+
+    @contextlib.contextmanager
+    def visiting(self, start: Start) -> Iterator[None]:
+        """Go back to `start` for a while, and leave everything as it was found."""
+        present = self.here(unlimited=True)
+        params = [param for optimizer, _ in start.counts for param in optimizer.target.params(False)]
+        arrays = [(param, param.raw_array, param._grad) for param in params]
+        self.undo(start)
+        try:
+            yield
+        finally:
+            present.mark.undo()
+            for param, array, gradient in arrays:
+                param._set_array(array)
+                param._set_grad_without_check(gradient)
+
+
+def steps_for(updater: Any) -> Steps:
+    owner = weakref.ref(updater)  # A cycle would keep a dropped updater's GPU memory until the next collection.
+    core = getattr(type(updater), "update_core", None)
+    custom = not is_stock(core) and not getattr(core, "__module__", "").startswith("chainer_guard.")
+    return Steps(lambda: list(owner().get_all_optimizers().values()), lambda: [as_root(owner())], custom=custom)  # type: ignore[union-attr]

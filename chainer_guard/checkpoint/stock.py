@@ -1,0 +1,100 @@
+"""Chainer's own npz and HDF5 snapshots, read without executing any pickle."""
+
+from __future__ import annotations
+
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import chainer
+import numpy
+
+from .._errors import CheckpointError
+from .protocols import copy_into, describe_array
+
+# A snapshot may lack these and still be the run that the user means.
+_OPTIONAL = ("extensions/", "extension_triggers/", "stop_trigger/")
+
+
+def load(path: Path, trainer: Any) -> list[str]:
+    """Load a trainer snapshot, and return the names of the extensions that it lacks."""
+    values = _read(path)
+    if "updater/iteration" not in values:
+        raise CheckpointError(
+            f"{path} is not a snapshot of a Trainer (it has {', '.join(sorted(values)[:3])}, ...). If it holds a "
+            "model's weights, load it with chainer.serializers.load_npz(path, model)."
+        )
+    loader = _Loader(values, [])
+    try:
+        trainer.serialize(loader)
+    except (CheckpointError, KeyError, TypeError, ValueError) as error:
+        raise CheckpointError(f"{path} doesn't fit this script: {error}. Use the script that made it.") from error
+    return sorted(set(loader.missing))
+
+
+class _Loader(chainer.Deserializer):
+    def __init__(self, values: dict[str, Any], missing: list[str], prefix: str = "") -> None:
+        self.values, self.missing, self.prefix = values, missing, prefix
+
+    def __getitem__(self, key: str) -> _Loader:
+        return _Loader(self.values, self.missing, f"{self.prefix}{key.strip('/')}/")
+
+    def __call__(self, key: str, value: Any) -> Any:
+        key = self.prefix + key.lstrip("/")
+        renamed = key.replace("/order", "/_order")  # As MultithreadIterator and old releases call it.
+        if key not in self.values and renamed not in self.values:
+            return self._default(key, value)
+        saved = self.values[key if key in self.values else renamed]
+        if saved is None or value is None:
+            return saved
+        if not isinstance(value, chainer.get_array_types()):
+            return saved.astype(str).item() if isinstance(value, str) else saved.item()
+        if saved.shape != value.shape or saved.dtype.kind != value.dtype.kind:
+            raise CheckpointError(f"{key} was saved as {describe_array(saved)} and is now {describe_array(value)}")
+        copy_into(value, saved.astype(value.dtype))
+        return value
+
+    def _default(self, key: str, value: Any) -> Any:
+        if key.startswith("updater/model:"):
+            raise CheckpointError(f"{key} is only in the script")
+        if key.startswith(_OPTIONAL):
+            self.missing.append(key.split("/")[1])
+        return "[]" if isinstance(value, str) and not value else value  # Logs and summaries are JSON lists.
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        return _read_npz(path) if zipfile.is_zipfile(path) else _read_hdf5(path)
+    except Exception as error:  # zipfile, zlib, NumPy and h5py each have errors of their own.
+        raise CheckpointError(
+            f"{path} is neither a checkpoint nor a whole npz or HDF5 snapshot ({error}). Try an earlier file."
+        ) from None
+
+
+def _read_npz(path: Path) -> dict[str, Any]:
+    values = {}
+    with zipfile.ZipFile(path) as archive:
+        for name in archive.namelist():
+            with archive.open(name) as member:
+                try:
+                    value = numpy.lib.format.read_array(member, allow_pickle=False)
+                except ValueError as error:
+                    if "allow_pickle" not in str(error):
+                        raise
+                    value = None  # The one object that Chainer pickles.
+            values[name[: -len(".npy")]] = value
+    return values
+
+
+def _read_hdf5(path: Path) -> dict[str, Any]:
+    import h5py
+
+    values = {}
+
+    def take(name: str, item: Any) -> None:
+        if isinstance(item, h5py.Dataset):
+            values[name] = None if item.shape is None else numpy.asarray(item[()])
+
+    with h5py.File(path, "r") as file:
+        file.visititems(take)
+    return values

@@ -1,0 +1,73 @@
+"""The process that holds the in-memory snapshots and writes them to disk. It outlives the trainer to write the last.
+
+It is sent a snapshot's number and answers when that is on disk, or with the reason why not. 0 asks it to leave.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import sys
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+_PARENT_CHECK_SECONDS = 0.1
+
+
+class _Writer:
+    def __init__(self, directory: Path, keep: int, written: int, descriptors: list[int]) -> None:
+        from .buffers import Buffer
+
+        self.directory, self.keep, self.written = directory, keep, written
+        self.buffers = [Buffer(descriptor) for descriptor in descriptors]
+
+    def write(self, number: int) -> str | None:
+        from . import store
+
+        if number <= self.written:
+            return None
+        try:
+            buffer: Any = next(buffer for buffer in self.buffers if buffer.number == number)
+            store.save(buffer.state(), self.directory, self.keep, lambda: buffer.number == number)
+        except Exception as error:
+            return str(error) or type(error).__name__
+        self.written = number
+        return None
+
+    def write_newest(self) -> str | None:
+        return self.write(max(buffer.number for buffer in self.buffers))
+
+
+def main(directory: str, *numbers: str) -> None:
+    warned: list[int] = []
+    for number in (signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
+        signal.signal(number, signal.SIG_IGN)
+    # A scheduler's SIGKILL may follow for the whole job, while the trainer is stuck.
+    signal.signal(signal.SIGTERM, lambda number, frame: warned.append(number))
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+
+    import h5py  # noqa: F401  Loaded while nobody waits for it.
+
+    from ..faults import journal
+
+    trainer, keep, written, channel, *descriptors = map(int, numbers)
+    writer, requests = _Writer(Path(directory), keep, written, descriptors), Connection(channel)
+    with journal.opened(directory):
+        with contextlib.suppress(EOFError, OSError):
+            # Forked workers may hold the channel open after the trainer's death.
+            while os.getppid() == trainer or requests.poll():
+                if requests.poll(_PARENT_CHECK_SECONDS):
+                    if not (wanted := requests.recv()):
+                        return
+                    requests.send((wanted, writer.write(wanted)))
+                elif warned:
+                    warned.clear()
+                    writer.write_newest()
+        if failure := writer.write_newest():
+            journal.announce("warning", f"the last snapshot could NOT be saved in {directory}: {failure}")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

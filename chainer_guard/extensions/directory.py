@@ -1,0 +1,17 @@
+"""The directory that a Trainer's extensions share."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from ..checkpoint import supervision
+
+
+def run_directory(trainer: Any) -> Path:
+    if supervision.current is not None:
+        return supervision.current.directory
+    for entry in trainer._extensions.values():
+        if hasattr(entry.extension, "_directory_for"):
+            return entry.extension._directory_for(trainer)
+    return Path(trainer.out, "guard")

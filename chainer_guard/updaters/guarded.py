@@ -1,0 +1,169 @@
+"""StandardUpdater with checked arguments, a step that heals itself, and lists of devices."""
+
+from __future__ import annotations
+
+from typing import Any, Callable, Collection
+
+import chainer
+from chainer.dataset import convert as stock_convert
+
+from .._errors import DeviceError, GuardError
+from ..checkpoint.steps import steps_for
+from ..devices import resolve_devices
+from ..faults import journal
+from ..iterators.base import convert
+from . import gradients
+from .healing import Healer
+from .replicas import Replicas
+
+
+class GuardedUpdater(chainer.training.StandardUpdater):
+    """Takes StandardUpdater's arguments. `device` may be anything that `resolve_devices` takes.
+
+    Args:
+        iterator: One iterator, a dictionary of them, or a list with one for each device.
+        devices: Another name for `device`.
+        heal: Which faults to recover from in place: True for all, False for none, or some of "out-of-memory", "cuda"
+            and "non-finite". The default is `CHAINER_GUARD_HEAL` (names with commas, or "none"), else all.
+    """
+
+    def __init__(
+        self,
+        iterator: Any,
+        optimizer: Any,
+        converter: Callable[..., Any] = stock_convert.concat_examples,
+        device: Any = None,
+        loss_func: Callable[..., Any] | None = None,
+        loss_scale: float | None = None,
+        auto_new_epoch: bool = True,
+        *,
+        devices: Any = None,
+        heal: bool | Collection[str] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        if device is not None and devices is not None:
+            raise DeviceError(f"Both device={device!r} and devices={devices!r} were given. Give one of them.")
+        spec = devices if device is None else device
+        chosen = () if spec is None else resolve_devices(spec)
+        iterators = _named_iterators(iterator, len(chosen))
+        optimizers = _checked_optimizers(optimizer, len(chosen))
+        for name, function in (("converter", converter), ("loss_func", loss_func)):
+            if function is not None and not callable(function):
+                raise _bad_argument(
+                    f"{name}={function!r} can't be called. Give a function; a device goes in `device=`."
+                )
+        if kwargs.get("input_device") is not None:
+            kwargs["input_device"] = _input_device(kwargs["input_device"], chosen)
+        self._steps = steps_for(self)
+        self._healer = Healer(self._steps, heal)
+        if chosen:
+            _move_between_gpus(optimizers, chosen[0])
+        main = chosen[0] if chosen else None
+        super().__init__(iterators, optimizer, converter, main, loss_func, loss_scale, auto_new_epoch, **kwargs)
+        self._devices = list(chosen)
+        self._shares = list(iterators) if isinstance(iterator, (list, tuple)) else ["main"]
+        self._replicas = Replicas(self._main_optimizer(), loss_func, converter, chosen) if len(chosen) > 1 else None
+
+    @property
+    def devices(self) -> tuple[Any, ...]:
+        return tuple(self._devices)
+
+    def update(self) -> None:
+        self._healer.step(self)
+        if self._replicas is not None and not self._healer.ran_own_core:
+            message = f"{type(self).__name__} has an update_core of its own, so only its first device is used."
+            journal.announce("warning", message, once="own core")
+        self.iteration += 1
+
+    def update_core(self) -> None:
+        batches = [self._iterators[name].next() for name in self._shares]
+        optimizer, healer = self._main_optimizer(), self._healer
+        parts = healer.parts_for(batches, max(1, len(self._devices)))
+        if self._replicas is not None:
+            self._replicas.loss_func, self._replicas.converter = self.loss_func, self.converter
+            healer.check.loss = self._replicas.compute(batches, parts, self.iteration)
+            optimizer.update()
+        elif parts > 1:
+            # As a plain list, which frees a whole batch that the iterator has sent ahead.
+            arguments = self.loss_func, self.converter, self.input_device, list(batches.pop()), parts
+            healer.check.loss = gradients.accumulate(optimizer, *arguments)
+            optimizer.update()
+        else:
+            self._update_whole(optimizer, convert(batches[0], self.converter, self.input_device))
+        self._note_new_epoch()
+
+    def finalize(self) -> None:
+        try:
+            super().finalize()
+        finally:
+            if self._replicas is not None:
+                self._replicas.close()
+
+    def _update_whole(self, optimizer: Any, inputs: Any) -> None:
+        loss_func = self._healer.check.watching(self.loss_func or optimizer.target, optimizer)
+        if isinstance(inputs, dict):
+            optimizer.update(loss_func, **inputs)
+        else:
+            optimizer.update(loss_func, *(inputs if isinstance(inputs, tuple) else (inputs,)))
+
+    def _note_new_epoch(self) -> None:
+        if self.auto_new_epoch and self._iterators["main"].is_new_epoch:
+            self._main_optimizer().new_epoch(auto=True)
+
+    def _main_optimizer(self) -> Any:
+        return self._optimizers["main"]
+
+
+def _bad_argument(message: str) -> GuardError:
+    return GuardError(message, kind="user-error")
+
+
+def _named_iterators(given: Any, device_count: int) -> Any:
+    if isinstance(given, (list, tuple)) and given and all(map(_is_iterator, given)):
+        if len(given) != max(1, device_count):
+            raise DeviceError(
+                f"{len(given)} iterators were given for {max(1, device_count)} device(s). "
+                "Give one iterator, whose batches are divided, or one for each device."
+            )
+        return {f"main.{index}" if index else "main": iterator for index, iterator in enumerate(given)}
+    if _is_iterator(given):
+        return {"main": given}
+    if isinstance(given, dict):
+        return given
+    raise _bad_argument(
+        f"The iterator is a {type(given).__name__}, which gives no batches. "
+        "Wrap a dataset in one, such as chainer_guard.iterators.SerialIterator(dataset, batch_size)."
+    )
+
+
+def _is_iterator(value: Any) -> bool:
+    return isinstance(value, chainer.dataset.Iterator) or hasattr(value, "next")
+
+
+def _checked_optimizers(given: Any, device_count: int) -> dict[str, Any]:
+    optimizers = given if isinstance(given, dict) else {"main": given}
+    for name, optimizer in optimizers.items():
+        if not hasattr(optimizer, "update"):
+            raise _bad_argument(f"The optimizer {name!r} is a {type(optimizer).__name__}. Give a Chainer optimizer.")
+        if device_count and getattr(optimizer, "target", None) is None:
+            raise _bad_argument(f"The optimizer {name!r} has no model. Call optimizer.setup(model) first.")
+    if device_count > 1 and "main" not in optimizers:
+        raise DeviceError(
+            f"Several devices need an optimizer called 'main', and these are {sorted(optimizers)}. Use one."
+        )
+    return optimizers
+
+
+def _input_device(spec: Any, chosen: tuple[Any, ...]) -> Any:
+    found = resolve_devices(spec)
+    if len(found) > 1 or len(chosen) > 1:
+        raise DeviceError("input_device works with one device only. Leave it out: each device gets its own share.")
+    return found[0]
+
+
+def _move_between_gpus(optimizers: dict[str, Any], device: Any) -> None:
+    """Stock leaves a model on whatever GPU it is on. That is right only for one that is spread over several."""
+    for optimizer in optimizers.values():
+        places = {str(param.device) for param in optimizer.target.params(False)}
+        if len(places) == 1 and places != {str(device)} and places.pop().startswith("@cupy"):
+            optimizer.target.to_device(device)
