@@ -20,7 +20,7 @@ from .options import Options
 _RECORD, _LOCK = "run.json", "supervisor.lock"
 # `--dir` may name a folder that also holds the user's files, which stay where they are.
 _OURS = re.compile(
-    r"run\.json|events\.jsonl|finished\.json|\.running-.*|stacks-.*-\d+\.txt|crash-\d{8}-.*|"
+    r"run\.json|events\.jsonl|\.running-.*|stacks-.*-\d+\.txt|crash-\d{8}-.*|"
     r"\.?checkpoint-\d+\.h5.*|(trainer|rank)-\d+"
 )
 

@@ -79,7 +79,7 @@ class Supervisor:
                 diagnosis = None  # Its time was up.
         elif diagnosis is not None:
             decision = policy.decide(ending, diagnosis)
-        verdict.put_on_record(self._run.directory, ending, diagnosis, "restarting" if decision.restart else "stopping")
+        verdict.put_on_record(self._run.directory, ending, diagnosis, restarting=decision.restart)
         return diagnosis, decision
 
     def _start(self, changes: dict[str, str]) -> int:

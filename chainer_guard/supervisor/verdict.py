@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
+import io
 import signal
 from pathlib import Path
 from typing import Any
 
-from ..faults import crash
+from ..faults import crash, journal
 from ..faults.catalogue import Cause, Diagnosis, Recovery, diagnose_exit, diagnose_kind
 from ..faults.recording import record_fault
 from .attempt import Ending
@@ -32,14 +34,17 @@ def diagnose(ending: Ending, launched: bool) -> Diagnosis | None:
     return found if found and found.kind == "preempted" else None
 
 
-def put_on_record(directory: Path, ending: Ending, diagnosis: Diagnosis | None, action: str) -> None:
-    """The child has recorded its own exception. Any other death is for us to record."""
+def put_on_record(directory: Path, ending: Ending, diagnosis: Diagnosis | None, *, restarting: bool) -> None:
+    """The child has recorded its own exception. A fault that is followed by a restart gets one line and no more."""
     if diagnosis is None or diagnosis.kind == "preempted":
         crash.discard(directory, ending.pid)
         return
+    with contextlib.redirect_stderr(io.StringIO()) as findings:
+        folder = crash.complete(directory, ending.pid, diagnosis)
     if ending.account is None:
-        record_fault(diagnosis, action)
-    crash.complete(directory, ending.pid, diagnosis)
+        record_fault(diagnosis, ("restarting" + (f"; see {folder}" if folder else "")) if restarting else "stopping")
+    if not restarting and (text := ending.account["findings"] if ending.account else findings.getvalue()):
+        journal.say(text.partition(": ")[2].rstrip())
 
 
 def _revive(fields: dict[str, Any]) -> Diagnosis:

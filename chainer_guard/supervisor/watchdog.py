@@ -70,6 +70,12 @@ class Timeouts:
 class Watchdog:
     """Watches one child."""
 
+    _silence: float
+    _busy_at: float
+    """How far into the silence it was last seen working."""
+    _next_look: float
+    """In timeouts."""
+
     def __init__(self, cells: Sequence[int], timeouts: Timeouts, observer: Observer) -> None:
         self._cells, self._timeouts, self._observer = cells, timeouts, observer
         self._pulses, self._trainer, self._stage = 0, 0, self._current_stage()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import io
 import json
 import os
 import sys
@@ -38,16 +39,18 @@ class _Reporter:
         from ...faults.recording import record_fault
 
         diagnosis = record_fault(error)
+        has_trained = heartbeat.cells[heartbeat.TRAINER] or heartbeat.cells[heartbeat.LOOSE_STEPS]
+        with contextlib.redirect_stderr(io.StringIO()) as findings:  # The supervisor shows them if the run ends here.
+            if has_trained or diagnosis.kind != "user-error":
+                crash.write_folder(self._directory, error)
         account = {
             "diagnosis": diagnosis.as_dict(),
+            "findings": findings.getvalue(),
             "gpu": _current_gpu(),
             "visible": os.environ.get("CUDA_VISIBLE_DEVICES"),
         }
         with contextlib.suppress(OSError), open(self._file, "a", encoding="ascii") as file:
             file.write(json.dumps(account) + "\n")
-        has_trained = heartbeat.cells[heartbeat.TRAINER] or heartbeat.cells[heartbeat.LOOSE_STEPS]
-        if has_trained or diagnosis.kind != "user-error":
-            crash.write_folder(self._directory, error)
 
 
 def install(directory: Path, file: str) -> None:

@@ -1,0 +1,18 @@
+"""Gives a Trainer's signs of life, without Chainer's start-up time. It has no checkpoints."""
+
+import sys
+
+from chainer_guard.checkpoint import supervision
+from chainer_guard.faults import heartbeat
+
+import mishaps
+
+mishaps.strike("setup")
+supervision.current.trainers_started += 1
+for step in range(int(sys.argv[1]) if sys.argv[1:] else 10):
+    heartbeat.beat(heartbeat.STEP, step)
+    mishaps.strike(step)
+    heartbeat.beat(heartbeat.EXTENSION, step + 1)
+    mishaps.strike(f"extension{step + 1}")
+heartbeat.beat(heartbeat.SETUP, step + 1)
+mishaps.strike("after")

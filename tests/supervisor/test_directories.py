@@ -1,0 +1,83 @@
+"""Which run a command continues."""
+
+import json
+
+from chainer_guard.supervisor.naming import is_longer
+
+import pytest
+
+SHOW = "import random, sys; print(random.random()); sys.exit(open('status').read() or None)"
+
+
+@pytest.fixture
+def draw(folder):
+    """Runs a script, to the end or not, and returns a number that stands for the run's seed."""
+    folder.write("show.py", SHOW)
+
+    def draw(*words, finish=False):
+        folder.write("status", "" if finish else "unfinished")
+        result = folder.run(*words, check=finish)
+        assert result.stdout, result.stderr
+        return result.stdout
+
+    return draw
+
+
+def test_the_same_command_continues_until_it_has_finished(folder, draw):
+    assert draw("show.py") == draw("./show.py") == (last := draw("show.py", finish=True))
+    assert draw("show.py") != last
+    assert json.loads((folder.runs[0] / "finished-1/run.json").read_text())["finished"]
+
+
+def test_different_commands_do_not_collide(folder, draw):
+    commands = [["show.py", "--lr", "1"], ["show.py", "--lr", "2"], ["--seed", "3", "show.py", "--lr", "1"]]
+    assert len({draw(*words) for words in commands}) == len(folder.runs) == 3
+    folder.run(*commands[0], env={"SLURM_ARRAY_TASK_ID": "2"}, check=False)
+    assert len(folder.runs) == 4
+
+
+def test_more_epochs_take_over_only_an_unfinished_run(folder, draw):
+    assert draw("show.py", "-e", "2") == draw("show.py", "-e", "5", finish=True)
+    assert "`show.py -e 2` as `show.py -e 5`" in folder.events("changed")[0]["message"]
+    draw("show.py", "-e", "9")
+    assert len(folder.runs) == 2
+
+
+@pytest.mark.parametrize(
+    ("earlier", "command", "expected"),
+    [
+        ("t.py --epoch 5 -b 2", "t.py -b 2 --epoch=6", True),
+        ("t.py --max_iter 5", "t.py --max_iter 50", True),
+        ("t.py --epoch 5", "t.py --epoch 4", False),
+        ("t.py --epoch 5 -b 2", "t.py --epoch 6 -b 3", False),
+        ("t.py --warmup-epochs 5", "t.py --warmup-epochs 6", False),
+        ("t.py --step 5", "t.py --step 6", False),
+        ("t.py -e 0.1", "t.py -e 0.2", False),
+        ("t.py", "t.py -e 2", False),
+    ],
+)
+def test_what_counts_as_longer(earlier, command, expected):
+    assert is_longer(command.split(), earlier.split()) is expected
+
+
+def test_fresh_moves_only_the_guards_files(folder, draw):
+    folder.write("checkpoint-7.h5", "")
+    assert draw("--dir", ".", "show.py") != draw("--dir", ".", "--fresh", "show.py")
+    moved = {path.name for path in (folder.path / "abandoned-1").iterdir()}
+    assert moved == {"run.json", "events.jsonl", "checkpoint-7.h5"}
+
+
+def test_another_seed_for_an_unfinished_run_is_refused(folder, draw):
+    draw("--dir", "d", "--seed", "1", "show.py")
+    folder.write("d/checkpoint-7.h5", "")
+    result = folder.run("--dir", "d", "--seed", "2", "show.py", check=False)
+    assert result.returncode == 1
+    assert "has the seed 1, not 2" in result.stderr
+
+
+def test_a_directory_in_use_is_refused(folder):
+    with folder.start("steps.py", faults="setup:wait") as job:
+        folder.waiting_child()
+        result = folder.run("steps.py", check=False)
+    assert result.returncode == 1
+    assert f"in use by `chainer-guard run` (pid {job.pid}" in result.stderr

@@ -1,0 +1,66 @@
+"""Which faults are restarted, how often, and what is said."""
+
+from chainer_guard.faults.catalogue import diagnose_kind
+from chainer_guard.supervisor.attempt import Ending, Position
+from chainer_guard.supervisor.policy import Policy
+from chainer_guard.supervisor.remedies import Remedies
+from tests.supervisor.driving import our_lines
+
+import pytest
+
+
+def test_each_fault_gets_one_line_and_the_run_a_summary(folder):
+    result = folder.run("--hang-timeout", "2", "steps.py", faults="setup:abort 2:kill 4:segv 6:hang")
+    assert len(folder.fired) == 4
+    assert folder.kinds("fault") == folder.kinds("restart") == ["native-crash", "host-memory", "native-crash", "hang"]
+    assert len(result.stderr.splitlines()) == len(our_lines(result.stderr)) == 5
+    assert "finished: 4 faults (native-crash, host-memory, hang), 12 steps redone" in result.stderr
+    (summary,) = folder.events("summary")
+    assert (summary["faults"], summary["steps_redone"]) == (4, 2 + 4 + 6)
+    assert summary["seconds_lost"] > 0
+    assert len(list(folder.runs[0].glob("crash-*"))) == 4
+
+
+def test_it_gives_up_after_three_restarts_that_get_no_further(folder):
+    result = folder.run("steps.py", faults="3:segv*9", check=False)
+    assert (result.returncode, len(folder.fired)) == (139, 4)
+    assert "3 restarts in a row got no further" in result.stderr
+    assert result.stderr.count("Diagnosis [native-crash]") == 1
+
+
+@pytest.mark.parametrize("limit", [0, 1])
+def test_max_restarts(folder, limit):
+    result = folder.run("--max-restarts", limit, "steps.py", faults="3:kill*9", check=False)
+    assert (result.returncode, len(folder.fired)) == (137, limit + 1)
+
+
+@pytest.mark.parametrize(
+    ("faults", "status", "fired"),
+    [
+        ("3:raise 5:raise extension7:raise after:raise", 0, 4),
+        ("3:raise*9", 1, 2),
+        ("after:raise*9", 1, 2),
+        ("setup:raise*9", 1, 1),
+        ("3:exit2*9", 2, 1),
+    ],
+)
+def test_an_exception_in_training_is_retried_once_at_each_step(folder, faults, status, fired):
+    result = folder.run("steps.py", faults=faults, check=False)
+    assert (result.returncode, len(folder.fired)) == (status, fired)
+
+
+def decisions(tmp_path, lives):
+    """`lives` are where each life started and ended."""
+    policy, crash = Policy(3, Remedies(tmp_path)), diagnose_kind("native-crash", "It crashed.")
+    return [policy.decide(Ending(-11, Position(1, end), end - start + 1, True), crash) for start, end in lives]
+
+
+def test_back_off_grows_until_a_restart_gets_further(tmp_path):
+    found = decisions(tmp_path, [(0, 9), (5, 9), (5, 9), (5, 20), (18, 20), (18, 20), (18, 20)])
+    assert [decision.delay for decision in found[:-1]] == [0, 1, 2, 0, 1, 2]
+    assert [decision.restart for decision in found] == [True] * 6 + [False]
+
+
+def test_snapshots_that_gain_on_the_furthest_step_are_progress(tmp_path):
+    lives = [(0, 1000), *((start, start + 30) for start in range(800, 960, 20))]
+    assert all(decision.restart for decision in decisions(tmp_path, lives))
