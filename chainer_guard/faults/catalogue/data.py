@@ -188,7 +188,7 @@ _DAMAGED = Cause(
 )
 _OTHER_OBJECT = Cause(
     "The file holds another object than it is loaded into: a model's weights and a Trainer's snapshot differ.",
-    "List it with numpy.load(file).files; take a model from a snapshot with load_npz(file, model, 'updater/model:main/').",
+    "List it with numpy.load(file).files; a snapshot's model is load_npz(file, model, 'updater/model:main/').",
 )
 _CHANGED = Cause(
     "The model, the dataset's size or the extensions have changed since it was saved.",

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import enum
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, Mapping, NamedTuple
 
 
 class Recovery(enum.Enum):
@@ -32,6 +32,15 @@ class Diagnosis:
     recovery: Recovery
     certain: bool = True
     """False where the same evidence comes from unrelated causes, or from none that the catalogue knows."""
+
+    @classmethod
+    def from_dict(cls, fields: Mapping[str, Any]) -> Diagnosis:
+        causes = tuple(Cause(cause["cause"], cause["remedy"]) for cause in fields["causes"])
+        evidence = tuple(map(str, fields["evidence"]))
+        return cls(fields["kind"], fields["summary"], evidence, causes, Recovery(fields["recovery"]), fields["certain"])
+
+    def with_evidence(self, *more: str) -> Diagnosis:
+        return replace(self, evidence=(*self.evidence, *more))
 
     def render(self) -> str:
         lines = [f"Diagnosis [{self.kind}]: {self.summary}"]

@@ -21,7 +21,7 @@ FAILING_GPU = Cause(
 )
 _BAD_INDEX = Cause(
     "A kernel read or wrote out of range: a label or word id outside its table, or an array of over 2**31 elements.",
-    "Run with CHAINER_DEBUG=1 CUDA_LAUNCH_BLOCKING=1: errors are asynchronous, so the traceback may be of a later call.",
+    "Run with CHAINER_DEBUG=1 CUDA_LAUNCH_BLOCKING=1: errors surface late, so the traceback may mislead.",
 )
 _NO_ROOM = Cause(
     "The GPU is full. The library allocates outside CuPy's pool, and doesn't report that as out-of-memory.",
@@ -48,7 +48,7 @@ OUT_OF_MEMORY = Entry(
         GPU_TAKEN,
         Cause(
             "Memory leaks, if it ran for a while first: a kept loss Variable keeps its whole graph.",
-            "Keep float(loss.array), call loss.unchain_backward() in recurrent nets; GPUMemoryWatcher names the holder.",
+            "Keep float(loss.array), call loss.unchain_backward() in recurrent nets; GPUMemoryWatcher finds it.",
         ),
         Cause(
             "Evaluation builds graphs that nothing needs.",
@@ -241,7 +241,7 @@ NCCL_MISSING = Entry(
     (
         Cause(
             "NCCL isn't installed, or CuPy was built without it.",
-            "Install NCCL for this CUDA (conda install -c conda-forge nccl), or use GuardedUpdater, which can do without.",
+            "Run `chainer-guard install --gpu`, or use GuardedUpdater, which can do without.",
         ),
     ),
     signs=(

@@ -211,6 +211,11 @@ USER_ERROR = Entry(
     weight=Weight.SYMPTOM,
     certain=False,
 )
+CUT_SHORT = replace(
+    USER_ERROR,
+    summary="A traceback breaks off before the line that names its exception.",
+    causes=(Cause("The log is incomplete.", "Get its end, with standard error: python train.py > train.log 2>&1"),),
+)
 TYPE_CHECK = replace(
     USER_ERROR,
     summary="A Chainer function was given an array of the wrong shape or dtype.",

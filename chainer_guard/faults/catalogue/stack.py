@@ -307,7 +307,6 @@ PYTHON_STACK = Entry(
         r"cannot import name \W\w+\W from \W(collections|pkg_resources|distutils)\W",
         r"unable to avoid copy while creating an array",
         r"(failed building wheel for|failed to build) \W?chainer\b",
-        r"chainer-guard install",
     ),
 )
 BINARY_MISMATCH = Entry(

@@ -20,7 +20,7 @@ _LIBRARIES = {
 }
 _UNKNOWN = 999
 # The runtime and the driver have shared their codes since CUDA 10.1.
-_CUDA = {
+CUDA = {
     2: gpu.OUT_OF_MEMORY,
     3: stack.FORK_AFTER_CUDA,
     46: stack.GPU_BUSY,
@@ -36,7 +36,7 @@ _CUDA = {
     **dict.fromkeys((700, 709, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911), gpu.DEAD_CONTEXT),
 }
 _BY_STATUS: dict[str, dict[int, Entry]] = {
-    "cuda": _CUDA,
+    "cuda": CUDA,
     "cublas": {3: gpu.OUT_OF_MEMORY, 7: gpu.LIBRARY_REFUSED, 8: stack.MISSING_LIBRARY, 15: gpu.LIBRARY_REFUSED},
     "cudnn": {2: gpu.OUT_OF_MEMORY, 14: stack.MISSING_LIBRARY, **dict.fromkeys((3, 5, 9), gpu.LIBRARY_REFUSED)},
     "curand": {100: stack.MISSING_LIBRARY, 102: gpu.OUT_OF_MEMORY, 204: stack.MISSING_LIBRARY},

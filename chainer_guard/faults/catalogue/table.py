@@ -121,6 +121,12 @@ def match(line: str, frames: str, *, raised: bool) -> Entry | None:
     return entry
 
 
+def summarised_as(kind: str, words: str) -> Entry:
+    """The entry behind a line that the guard itself printed."""
+    entries = (entry for entry in (*_BY_WORDING, *_BY_PLACE) if entry.kind == kind)
+    return next((entry for entry in entries if words.startswith(entry.summary)), KINDS[kind])
+
+
 def describe_frames(frames: Iterable[tuple[str, str]]) -> str:
     """Paths and function names, outermost first, in the form that `Entry.within` is written for."""
     return "\n".join(f"{path} in {function}" for path, function in frames).replace("\\", "/").lower()

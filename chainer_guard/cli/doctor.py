@@ -1,0 +1,65 @@
+"""`chainer-guard doctor`."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import math
+import os
+import re
+import sys
+
+from ..faults.doctor import Check, Request, Status, examine
+
+_NAME_WIDTH = 23
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--device", metavar="SPEC", default="auto", help="the GPUs that have to work, as in 0, 0,1 or all; or cpu"
+    )
+    parser.add_argument("--timeout", metavar="S", type=_seconds, default=120, help="for each probe; default: 120")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def main(arguments: argparse.Namespace) -> int:
+    checks = []
+    for check in map(_without_home, examine(Request.parse(arguments.device), arguments.timeout)):
+        checks.append(check)
+        if not arguments.json:
+            _show(_render(check))
+    failures, warnings = (sum(check.status is status for check in checks) for status in (Status.FAIL, Status.WARN))
+    if arguments.json:
+        _show(json.dumps({"ok": not failures, "checks": [check.as_dict() for check in checks]}, indent=2))
+    else:
+        _show(f"\nFailures: {failures}. Warnings: {warnings}." if failures or warnings else "\nAll is well.")
+    return 1 if failures else 0
+
+
+def _seconds(text: str) -> float:
+    try:
+        if 0 < float(text) < math.inf:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not a positive number of seconds")
+
+
+def _render(check: Check) -> str:
+    status = check.status.value.upper() if check.status in (Status.WARN, Status.FAIL) else check.status.value
+    line = f"{status:<5} {check.name:<{_NAME_WIDTH}} {check.detail}"
+    return f"{line}\n{'':<{_NAME_WIDTH + 7}}-> {check.remedy}" if check.remedy else line
+
+
+def _without_home(check: Check) -> Check:
+    """The report gets pasted in public."""
+    home = os.path.expanduser("~").rstrip(os.sep)
+    if not home:
+        return check
+    pattern = re.compile(rf"(?<![\w/]){re.escape(home)}(?![\w.-])")
+    return check._replace(detail=pattern.sub("~", check.detail), remedy=check.remedy and pattern.sub("~", check.remedy))
+
+
+def _show(text: str) -> None:
+    encoding = sys.stdout.encoding or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)

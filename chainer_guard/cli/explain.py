@@ -1,0 +1,31 @@
+"""`chainer-guard explain`."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import sys
+from pathlib import Path
+
+from ..faults import journal
+from ..faults.logs import explain_path, explain_stream
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "source", metavar="FILE", nargs="?", default="-", help="a log or a run directory; default: standard input"
+    )
+    parser.add_argument("--json", action="store_true", help="print JSON, whose `kind` is null if there is no fault")
+
+
+def main(arguments: argparse.Namespace) -> int:
+    if arguments.source != "-":
+        explanation = explain_path(Path(arguments.source))
+    else:
+        if sys.stdin.isatty():
+            journal.say("paste the log, then press Ctrl-D (on Windows, Ctrl-Z and Enter).")
+        explanation = explain_stream(sys.stdin.buffer)
+    text = json.dumps(explanation.as_dict(), indent=2) if arguments.json else explanation.render()
+    encoding = sys.stdout.encoding or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding))  # A log may hold what the console can't show.
+    return 0

@@ -1,0 +1,129 @@
+"""Cuts a log into passages of bounded size, and picks the lines in each that deserve a close look."""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+import re
+from typing import Iterable, Iterator
+
+from .lines import Line, restore
+
+_TAIL = 256 << 10
+"""The log's last bytes, which are read line by line. Before them, only lines with a telling word are."""
+_CONTEXT = 400
+_LOOKAHEAD = 32 << 10
+_CONTINUED = b"\x01"
+"""Starts a line that a carriage return began, and that doesn't count in line numbers."""
+_VARYING = b"0123456789abcdef.,#=-+> " + _CONTINUED
+_TELLING_WORDS = (
+    *("error", "exception", "fault", "_status_", "memory", "nan", "signal"),
+    *("killed", "abort", "cancelled", "stalled", "no space"),
+)
+_TELLING_BYTES = [word.encode() for word in _TELLING_WORDS]
+# Most of a healthy log's uses of those words, and of any prose in it.
+_HARMLESS = re.compile(r"default|(?<=[a-z])nan|nan(?=[a-z])|(?<![a-z])(?:error|memory)\w*\W{0,3}\d+\.\d")
+
+
+class Passage:
+    """Some lines of a log, with those around them for context."""
+
+    def __init__(self, before: list[bytes], own: list[bytes], after: list[bytes], first_number: int) -> None:
+        self._raw = before + own + after
+        self._start = len(before)
+        self._first_number = first_number
+        self._continued: list[int] | None = None
+
+    def places(self, indices: Iterable[int]) -> Iterator[Place]:
+        for index in indices:
+            lines = restore(self._raw[self._start + index])
+            yield from (Place(self, self._start + index, lines, part) for part in range(len(lines)))
+
+    def lines_from(self, index: int, step: int) -> Iterator[Line]:
+        for other in range(index + step, len(self._raw) if step > 0 else -1, step)[:_CONTEXT]:
+            yield from restore(self._raw[other])[::step]
+
+    def number(self, index: int) -> int:
+        if self._continued is None:
+            own = enumerate(self._raw[self._start :], self._start)
+            self._continued = [other for other, raw in own if raw[:1] == _CONTINUED]
+        return self._first_number + index - self._start - bisect.bisect_right(self._continued, index)
+
+
+class Place:
+    """One line, from which to look up and down."""
+
+    def __init__(self, passage: Passage, index: int, siblings: tuple[Line, ...], part: int) -> None:
+        self._passage, self._index, self._siblings, self._part = passage, index, siblings, part
+        self.line = siblings[part]
+
+    @property
+    def number(self) -> int:
+        return max(1, self._passage.number(self._index))
+
+    def above(self) -> Iterator[Line]:
+        """The nearest first."""
+        near = self._siblings[max(0, self._part - _CONTEXT) : self._part][::-1]
+        return itertools.islice(itertools.chain(near, self._passage.lines_from(self._index, -1)), _CONTEXT)
+
+    def below(self) -> Iterator[Line]:
+        near = self._siblings[self._part + 1 : self._part + _CONTEXT]
+        return itertools.islice(itertools.chain(near, self._passage.lines_from(self._index, 1)), _CONTEXT)
+
+
+def places_worth_a_look(chunks: Iterable[bytes]) -> Iterator[Place]:
+    pending, number = b"", 1
+    before: list[bytes] = []
+    for chunk in chunks:
+        pending += chunk
+        if len(pending) < 2 * _TAIL:
+            continue
+        end, resume = _cut(pending, len(pending) - _TAIL)
+        text, pending = _mark_returns(pending[:end]), pending[resume:]
+        own = text.split(b"\n")
+        passage = Passage(before, own, _mark_returns(pending[:_LOOKAHEAD]).split(b"\n"), number)
+        yield from (place for place in passage.places(_skim(text, own)) if _is_telling(place.line.text))
+        number += len(own) - 1 - text.count(b"\n" + _CONTINUED) if _CONTINUED in text else len(own) - 1
+        number += resume > end
+        before = own[-_CONTEXT:]
+    own = _mark_returns(pending).split(b"\n")
+    yield from Passage(before, own, [], number).places(range(len(own)))
+
+
+def _cut(text: bytes, near: int) -> tuple[int, int]:
+    """Where one passage ends and the next begins: at a line's end, or else with an overlap."""
+    end = text.rfind(b"\n", near - _TAIL, near)
+    return (end, end + 1) if end >= 0 else (near, near - 200)
+
+
+def _mark_returns(text: bytes) -> bytes:
+    return text.replace(b"\r\n", b"\n").replace(b"\r", b"\n" + _CONTINUED) if b"\r" in text else text
+
+
+def _skim(text: bytes, lines: list[bytes]) -> list[int]:
+    """Logs repeat themselves but for their numbers: of lines with one shape, only the first and the last count."""
+    shapes = text.translate(None, _VARYING).split(b"\n")
+    last = list(dict(zip(shapes, range(len(shapes)))).values())
+    telling = [last[position] for position in _with_telling_words([lines[index] for index in last])]
+    if not telling:
+        return []
+    first = dict(zip(reversed(shapes), range(len(shapes) - 1, -1, -1)))
+    return sorted({*telling, *(first[shapes[index]] for index in telling)})
+
+
+def _with_telling_words(lines: list[bytes]) -> set[int]:
+    text = b"\n".join(lines).lower()
+    found = set()
+    for word in _TELLING_BYTES:
+        index = counted = 0
+        while (at := text.find(word, counted)) >= 0:
+            index += text.count(b"\n", counted, at)
+            start, counted = text.rfind(b"\n", 0, at) + 1, text.find(b"\n", at) % (len(text) + 1)
+            if _is_telling(text[start:counted].decode("latin-1")):
+                found.add(index)
+    return found
+
+
+def _is_telling(text: str) -> bool:
+    text = _HARMLESS.sub("", text.lower())
+    return any(word in text for word in _TELLING_WORDS)

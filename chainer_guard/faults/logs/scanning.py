@@ -1,0 +1,81 @@
+"""Weighs a log's findings against each other: which is the cause, and which are noise or old news."""
+
+from __future__ import annotations
+
+import re
+from typing import BinaryIO
+
+from ..catalogue import process
+from ..catalogue.entry import Weight
+from . import reading
+from .explanation import Explanation, Mention
+from .findings import Finding, examine
+from .passage import Place, places_worth_a_look
+
+_PROGRESS = re.compile(
+    r"^\d+(\s+(-?\d[\d.e+-]*|nan)){2,}$|\b(iter|epoch|loss|step|it/s)\w*\b.*\d|\d\.?\d*%", re.IGNORECASE
+)
+_PROGRESS_LINES = 8
+"""So much progress after a fault means that training survived it, or was started again."""
+
+
+def explain_stream(stream: BinaryIO) -> Explanation:
+    notes: list[str] = []
+    story = _Story()
+    for place in places_worth_a_look(reading.chunks(stream, notes.append)):
+        if finding := examine(place):
+            story.add(finding, place)
+    return story.explanation(notes)
+
+
+class _Story:
+    """The findings of the last failure in a log, and one of each kind from before it."""
+
+    def __init__(self) -> None:
+        self._latest: dict[tuple[str, Weight, bool], Finding] = {}
+        self._earlier: dict[str, Finding] = {}
+        self._previous_line = 0
+
+    def add(self, finding: Finding, place: Place) -> None:
+        if self._latest and self._begins_anew(finding, place):
+            cause = self._cause()
+            self._earlier.setdefault(cause.entry.kind, cause)
+            self._latest.clear()
+        self._latest.setdefault((finding.entry.summary, finding.weight, finding.is_handled), finding)
+        if finding.weight > Weight.HINT:
+            self._previous_line = finding.number
+
+    def _begins_anew(self, finding: Finding, place: Place) -> bool:
+        if finding.weight is Weight.VERDICT:
+            return True
+        # Buffered output is flushed at exit: after the traceback, but before what the destructors add.
+        if finding.is_ignored or finding.weight is Weight.HINT or finding.entry is process.ABORTED:
+            return False
+        between = zip(range(finding.number - self._previous_line - 1), place.above())
+        progress = (line for _, line in between if _PROGRESS.search(line.body) and not _is_code(line.body))
+        return len(list(zip(range(_PROGRESS_LINES), progress))) == _PROGRESS_LINES
+
+    def _cause(self) -> Finding:
+        findings = list(self._latest.values())
+        heaviest = max(finding.weight for finding in findings)
+        first, *rest = (finding for finding in findings if finding.weight == heaviest)
+        if first.entry.kind == "user-error" and (first.is_handled or heaviest is Weight.HINT):
+            # Such as a cache's KeyError, on the way to the real one.
+            return next((finding for finding in rest if finding.entry.kind != "user-error"), first)
+        return first
+
+    def explanation(self, notes: list[str]) -> Explanation:
+        if not self._latest:
+            return Explanation(None, notes=tuple(notes))
+        cause = self._cause()
+        others = dict(self._earlier)
+        for finding in self._latest.values():
+            if finding.weight > Weight.HINT or finding.entry.kind != "user-error":
+                others.setdefault(finding.entry.kind, finding)
+        others.pop(cause.entry.kind, None)
+        mentions = (Mention(kind, finding.evidence[0]) for kind, finding in others.items())
+        return Explanation(cause.entry.diagnosis(cause.evidence), tuple(mentions), tuple(notes))
+
+
+def _is_code(text: str) -> bool:
+    return text.startswith("File ") or text.endswith((")", ",", ":"))
