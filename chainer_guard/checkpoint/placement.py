@@ -77,12 +77,12 @@ class Placement:
         return self._base in _owing or any(about and not about["finished"] for about in later)
 
     def origin(self) -> Origin | None:
-        about = self._newest_about()
+        about = self._ranks.shared_about(self._newest_about())
         same_run = about is not None and self.run_id is not None and about.get("run_id") == self.run_id
         fresh = self._resume is False or bool(self._supervision and self._supervision.fresh)
         other_source = self.source is not None and (about or {}).get("source") != self.source
         if same_run or not (fresh or other_source):
-            finished = self._ranks.everywhere(bool(about and about["finished"]))
+            finished = bool(about and about["finished"])
             if (
                 not finished
                 or same_run
@@ -91,7 +91,7 @@ class Placement:
                 found = self._ranks.newest(self.directory)
                 if found is not None:
                     return Origin(*found, finished=finished)
-        origin = _read_source(Path(self.source)) if self.source else None
+        origin = _read_source(self._ranks.counterpart(Path(self.source)), self._ranks) if self.source else None
         self._set_aside("finished" if about and about["finished"] else "replaced")
         return origin
 
@@ -126,10 +126,10 @@ def _next_stage(base: Path) -> int:
     return _finished[os.path.realpath(base)] + 1
 
 
-def _read_source(path: Path) -> Origin:
+def _read_source(path: Path, ranks: Ranks) -> Origin:
     try:
         if path.is_dir():
-            found = store.newest(path, tidy=False) or store.newest(path / "guard", tidy=False)
+            found = ranks.newest(path if store.checkpoints(path) else path / "guard", tidy=False)
             if found is None:
                 raise CheckpointError(f"{path} holds no checkpoint. Name a checkpoint or a snapshot file.")
             return Origin(*found)

@@ -22,11 +22,11 @@ _MEMORY_SHARE = 0.8
 
 
 class Saver:
-    def __init__(self, directory: Path, options: Options, context_alive: Callable[[], bool]) -> None:
+    def __init__(self, directory: Path, options: Options, keep: int, context_alive: Callable[[], bool]) -> None:
         self._context_alive = context_alive
         self.outcomes = Outcomes(directory)
         self.schedule = Schedule(options.budget, options.seconds, time.monotonic())
-        self._arguments = directory, options.keep, self.outcomes
+        self._arguments = directory, keep, self.outcomes
         self._non_finite = False
         self._largest = 0
         self.tier: FileTier | MemoryTier = FileTier(*self._arguments)

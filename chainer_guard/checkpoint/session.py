@@ -43,7 +43,9 @@ class Session:
         self.ranks = ranks
         self.placement = Placement(options, default_directory, ranks)
         self.directory = self.placement.directory
-        self.journal_directory = supervision.current.directory if supervision.current else self.directory
+        self.journal_directory = (
+            ranks.directory(supervision.current.directory) if supervision.current else self.directory
+        )
         self.stop_requests = StopRequests()
         self.restored_finished = False
         self._exits = contextlib.ExitStack()
@@ -69,9 +71,13 @@ class Session:
         self._versions = compat.versions()
         journal.record("start", versions=self._versions, argv=sys.argv, pid=os.getpid())
         resumed = origin is not None and self._resume(origin, load_stock)
+        self.ranks.begin(self._iteration())
+        # Ranks need a checkpoint in common from the start, and remove old ones only by agreement.
+        self._owes_first_file = self.ranks.size > 1 and (origin is None or origin.path.parent != self.directory)
+        keep = store.KEEP_ALL if self.ranks.size > 1 else self._options.keep
         self._setup_document = pack_document(self._setup.outlines)
         if not self.restored_finished:
-            self._saver = Saver(self.directory, self._options, self._steps.context_alive)
+            self._saver = Saver(self.directory, self._options, keep, self._steps.context_alive)
         return resumed
 
     def _take_directory(self) -> None:
@@ -122,8 +128,11 @@ class Session:
             saver.poll()
         if not save and not saver.tier.busy:
             save = saver.schedule.save_due(now, failing=saver.outcomes.failure is not None)
+        save, self._owes_first_file = save or self._owes_first_file, False
         wishes = save * _SAVE | saver.schedule.snapshot_due(now) * _SNAPSHOT | bool(self.stop_requests.pending) * _STOP
         wishes = self.ranks.agree(wishes)
+        if wishes & _SAVE:
+            self.ranks.prune(self.directory, self._options.keep)
         if wishes & _STOP:
             self.stop_now()
         elif wishes and not self._steps.recovery.get("non_finite_streak"):  # Keep the state from before the trouble.
@@ -149,6 +158,7 @@ class Session:
             devices=resuming.devices_of(roots),
             run_id=self.placement.run_id,
             source=self.placement.source,
+            ranks=self.ranks.size,
         )
         return state
 
@@ -190,6 +200,9 @@ class Session:
             self.stop_requests.saving()
             if isinstance(error, Exception) and supervision.current is None:
                 record_fault(error)
+            if self.ranks.size > 1:  # No other rank has this step: the writer saves the snapshots that they share.
+                self.release(wait=False)
+                return
             self._save_and_wait(whole=self._steps.context_alive() and undo(), with_gradients=with_gradients)
             self._say_saved()
         except Exception as ours:  # The user's exception is the one that must come through.
@@ -202,6 +215,8 @@ class Session:
     def finish(self) -> None:
         if not self.restored_finished:
             self._save_and_wait(whole=True, finished=True)
+            self.ranks.everywhere(True)  # Until all have written, the last file isn't common.
+            self.ranks.prune(self.directory, self._options.keep)
             journal.record("finish")
         self._steps.gpu_random.reseed(self._iteration(), "finished")
         self.placement.note_finished()

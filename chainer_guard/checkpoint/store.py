@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 _NAME = re.compile(r"checkpoint-(\d+)\.h5")
 _PARTIAL = ".partial"
 _DAMAGED = ".damaged"
+KEEP_ALL = 0
+"""As `keep`, for a rank of an MPI job, whose files only all the ranks together can do without."""
 
 
 def checkpoints(directory: str | os.PathLike[str]) -> list[tuple[int, Path]]:

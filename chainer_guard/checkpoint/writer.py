@@ -24,20 +24,26 @@ class _Writer:
         self.buffers = [Buffer(descriptor) for descriptor in descriptors]
 
     def write(self, number: int) -> str | None:
+        return None if number <= self.written else self._save(number)
+
+    def _save(self, number: int) -> str | None:
         from . import store
 
-        if number <= self.written:
-            return None
         try:
             buffer: Any = next(buffer for buffer in self.buffers if buffer.number == number)
             store.save(buffer.state(), self.directory, self.keep, lambda: buffer.number == number)
         except Exception as error:
             return str(error) or type(error).__name__
-        self.written = number
+        self.written = max(self.written, number)
         return None
 
     def write_newest(self) -> str | None:
-        return self.write(max(buffer.number for buffer in self.buffers))
+        from . import store
+
+        older, newer = sorted(buffer.number for buffer in self.buffers)
+        if self.keep == store.KEEP_ALL and older:  # Another rank may have died while it took the newer.
+            self._save(older)
+        return self.write(newer)
 
 
 def main(directory: str, *numbers: str) -> None:

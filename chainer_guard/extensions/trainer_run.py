@@ -238,7 +238,8 @@ class TrainerRun:
             except BaseException as error:
                 self._fail_owing(error, index, fired=False, undo=lambda: mark is not None and _undo(mark))
                 raise
-        if turn.is_stock_snapshot:  # So that a script that loads its own snapshots never has a newer one than we do.
+        # So that a script that loads its own snapshots never has a newer one than we do. Ranks snapshot only together.
+        if turn.is_stock_snapshot and self._session.ranks.size == 1:
             self._owe(index, fired=True)
             self._session.snapshot(save=False)
             self._progress.update(owed=[], fired=False)

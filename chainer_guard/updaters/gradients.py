@@ -7,7 +7,8 @@ import numbers
 from typing import Any, Callable, Iterator, NamedTuple, Sequence
 
 import chainer
-from chainer.dataset import convert
+
+from ..iterators.base import convert, deal
 
 
 class Piece(NamedTuple):
@@ -39,7 +40,7 @@ def split(piece: Piece, parts: int) -> list[Piece]:
     count = len(piece.samples)
     if parts == 1 and count:
         return [piece]
-    dealt = [piece.samples[start::parts] for start in range(min(parts, count))]
+    dealt = deal(piece.samples, parts)[:count]
     return [Piece(samples, piece.weight * len(samples) / count) for samples in dealt]
 
 
@@ -60,7 +61,7 @@ def backpropagate(
         model.cleargrads()
     for number, (samples, weight) in enumerate(pieces):
         with _captured_reports() as observation:
-            loss = _call(model if loss_func is None else loss_func, convert._call_converter(converter, samples, device))
+            loss = _call(model if loss_func is None else loss_func, convert(samples, converter, device))
             if not tally.entries:
                 model.cleargrads()  # The forward pass may have made parameters, whose gradients start as NaN.
             _backward(loss, weight, scale)

@@ -11,6 +11,7 @@ import numpy
 import threadpoolctl
 
 from ..._errors import DeviceError
+from ...iterators.batches import Batch
 from .. import gradients
 from ..gradients import Piece, Tally
 from . import recurrence
@@ -129,7 +130,7 @@ class Replicas:
                 return
 
     def _jobs(self, shares: dict[int, list[Piece]]) -> list[Job]:
-        return [Job(pieces, self._conditions) for pieces in shares.values()]
+        return [Job([_on_host(piece) for piece in pieces], self._conditions) for pieces in shares.values()]
 
     def _initialise(self, results: list[Result]) -> bool:
         """A lazy parameter that only a replica has used must start from the same values everywhere."""
@@ -140,3 +141,10 @@ class Replicas:
                     parameter.initialize(shapes[name])
             self._capture()
         return bool(shapes)
+
+
+def _on_host(piece: Piece) -> Piece:
+    """Without the arrays that an iterator has sent to the device, which belong to this process."""
+    samples = Batch(piece.samples)
+    samples.indices = getattr(piece.samples, "indices", ())
+    return piece._replace(samples=samples)

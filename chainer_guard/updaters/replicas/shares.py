@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Sequence
 
+from ...iterators.base import deal
 from ..gradients import Piece, split
 
 
@@ -18,7 +19,7 @@ def divide(batches: Sequence[Sequence[Any]], devices: int, parts: int, summed: i
     if not summed:
         pieces = [Piece(batch, len(batch) / total) for batch in batches]
     else:
-        originals = [batches[0][start::summed] for start in range(summed)] if len(batches) == 1 else batches
+        originals = deal(batches[0], summed) if len(batches) == 1 else batches
         pieces = [Piece(batch, 1.0) for batch in originals if len(batch)]
     if summed and len(pieces) < devices:
         return [split(piece, parts) for piece in pieces] + [[] for _ in range(devices - len(pieces))]

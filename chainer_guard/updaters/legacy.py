@@ -1,0 +1,169 @@
+"""Chainer's two parallel updaters, guarded. `chainer-guard run` puts these in place of the stock names.
+
+Both add up the devices' mean gradients, as stock does, so that learning rates, decay and clipping act as they did.
+"""
+
+from __future__ import annotations
+
+import copy
+import warnings
+from typing import Any, Callable
+
+import chainer
+from chainer.dataset import convert
+
+from .._errors import DeviceError, GuardError
+from . import gradients
+from .guarded import GuardedUpdater
+
+
+class ParallelUpdater(GuardedUpdater):
+    """Uses a process for each device, unless the script needs the copies of the model to be in this one."""
+
+    def __init__(
+        self,
+        iterator: Any,
+        optimizer: Any,
+        converter: Callable[..., Any] = convert.concat_examples,
+        models: dict[str, Any] | None = None,
+        devices: dict[str, Any] | None = None,
+        loss_func: Callable[..., Any] | None = None,
+        loss_scale: float | None = None,
+        auto_new_epoch: bool = True,
+    ) -> None:
+        if models is None and devices is None:
+            raise ValueError("ParallelUpdater needs `devices` or `models`.")
+        places = {name: model.device for name, model in (models or {}).items()} if devices is None else devices
+        if "main" not in places:
+            raise KeyError("ParallelUpdater's devices need one called 'main'.")
+        ordered = _main_first(places)
+        own_core = type(self).update_core is not ParallelUpdater.update_core
+        self._in_process = models is not None or own_core or not _can_have_processes(ordered)
+        used = ordered[:1] if self._in_process else ordered
+        super().__init__(
+            iterator, optimizer, converter, None if models else used, loss_func, loss_scale, auto_new_epoch
+        )
+        if self._replicas is not None:
+            self._replicas.summed = True
+        main = self._main_optimizer().target
+        others = [name for name in places if name != "main" and self._in_process and not models]
+        self._models = models or {
+            "main": main,
+            **{name: copy.deepcopy(main).to_device(places[name]) for name in others},
+        }
+        self._devices: Any = places
+
+    def connect_trainer(self, trainer: Any) -> None:
+        for name, model in self._copies().items():
+            trainer.reporter.add_observer(name, model)
+            trainer.reporter.add_observers(name, model.namedlinks(skipself=True))
+
+    def update(self) -> None:
+        for model in self._copies().values():  # A resume or a rollback has changed only the main model.
+            model.copyparams(self._main_optimizer().target)
+        super().update()
+
+    def update_core(self) -> None:
+        if not self._in_process:
+            super().update_core()
+            return
+        batch, optimizer, count = self._iterators["main"].next(), self._main_optimizer(), len(self._models)
+        scale, parts = gradients.loss_scale(optimizer), self._healer.parts_for([batch], count)
+        for position, (name, model) in enumerate(self._models.items()):
+            device, tally = chainer.get_device(self._devices[name]), gradients.Tally()
+            pieces = gradients.split(gradients.Piece(batch[position::count], 1.0), parts)
+            with chainer.using_device(device), chainer.force_backprop_mode():
+                gradients.backpropagate(model, self.loss_func, self.converter, device, pieces, scale, tally)
+            if pieces:
+                tally.report()
+        for model in self._copies().values():
+            optimizer.target.addgrads(model)
+        optimizer.update()
+        for model in self._copies().values():
+            model.copyparams(optimizer.target)
+        self._note_new_epoch()
+
+    def _copies(self) -> dict[str, Any]:
+        main = self._main_optimizer().target
+        return {name: model for name, model in self._models.items() if model is not main}
+
+
+class MultiprocessParallelUpdater(GuardedUpdater):
+    """Needs neither NCCL nor an untouched CUDA, and takes one device or none."""
+
+    comm = None
+
+    def __init__(
+        self,
+        iterators: Any,
+        optimizer: Any,
+        converter: Callable[..., Any] = convert.concat_examples,
+        devices: Any = None,
+        auto_new_epoch: bool = True,
+    ) -> None:
+        listed = _main_first(devices) if isinstance(devices, dict) and devices else devices
+        chosen = [-1] if listed is None or (hasattr(listed, "__len__") and not len(listed)) else listed
+        super().__init__(iterators, optimizer, converter, chosen, auto_new_epoch=auto_new_epoch)
+        if self._replicas is not None:
+            self._replicas.summed = True
+            _make_up_for_the_sum(optimizer, len(self._devices))
+
+    @staticmethod
+    def available() -> bool:
+        return True
+
+    def setup_workers(self) -> None:
+        """Scripts call this to start the stock workers early. Replicas start with the first step."""
+
+    @property
+    def _master(self) -> Any:
+        return self._main_optimizer().target
+
+    @property
+    def _mpu_iterators(self) -> list[Any]:
+        return [self._iterators[name] for name in self._shares]
+
+    def _send_message(self, message: Any) -> None:
+        if self._replicas is not None:
+            raise GuardError(
+                f"{type(self).__name__} talks to the workers of MultiprocessParallelUpdater itself, and guarded "
+                "replicas don't speak that protocol. Put its changes in the loss function or in an optimizer hook.",
+                kind="user-error",
+            )
+
+
+def _main_first(devices: dict[str, Any]) -> list[Any]:
+    if "main" not in devices:
+        raise DeviceError(f"The devices are called {sorted(devices)}. One must be called 'main'.")
+    return [devices["main"], *(device for name, device in devices.items() if name != "main")]
+
+
+def _can_have_processes(devices: list[Any]) -> bool:
+    """Stock ParallelUpdater also takes a GPU twice, and the CPU beside a GPU."""
+    names = [_name(device) for device in devices]
+    gpus = [name for name in names if name != "@numpy"]
+    return not gpus or len(set(gpus)) == len(names)
+
+
+def _name(device: Any) -> str:
+    """Without asking CUDA, so that a GPU that doesn't exist gets `resolve_devices`'s message."""
+    if hasattr(device, "__index__"):
+        return "@numpy" if device < 0 else f"@cupy:{device}"
+    return str(device)
+
+
+def _make_up_for_the_sum(optimizer: Any, count: int) -> None:
+    """Stock's very adjustments, by the name of the optimizer's class as it does."""
+    kind = type(optimizer).__name__
+    if kind in ("Adam", "AdaGrad", "RMSprop"):
+        name, value = "eps", optimizer.eps * count
+    elif kind in ("RMSpropGraves", "AdaDelta"):
+        name, value = "eps", optimizer.eps * count**2
+    elif hasattr(optimizer.hyperparam, "lr"):
+        name, value = "lr", optimizer.lr / count
+    else:
+        return
+    setattr(optimizer, name, value)
+    warnings.warn(
+        f"optimizer.{name} is changed to {value}, as MultiprocessParallelUpdater sums {count} gradients.", stacklevel=3
+    )
