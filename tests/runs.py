@@ -20,7 +20,7 @@ import chainer
 import chainer.functions as F
 import chainer.links as L
 import numpy as np
-from chainer import optimizers, training
+from chainer import link_hooks, optimizers, training
 from chainer.training import extensions
 
 MODELS = ("plain", "normalised", "lstm", "lazy", "spectral", "gan", "float16", "accumulating")
@@ -117,7 +117,7 @@ class Net(chainer.Chain):
             if kind == "lazy":
                 self.never_used = L.Linear(None, 2)
         if kind == "spectral":
-            self.first.add_hook(chainer.link_hooks.SpectralNormalization())
+            self.first.add_hook(link_hooks.SpectralNormalization())
 
     def forward(self, x):
         h = self.first(x)

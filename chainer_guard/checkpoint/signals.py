@@ -55,7 +55,7 @@ class StopRequests:
         if number is None:
             return
         self.saving()
-        handler = self._previous.get(number) or signal.getsignal(number)
+        handler = self._previous.get(number, signal.getsignal(number))
         if not callable(handler):
             raise SystemExit(128 + number)
         handler(number, frame)
