@@ -36,8 +36,9 @@ class GPUMemoryWatcher(training.Extension):
         self.finalize()
         with harmless("watch memory"):
             updater = trainer.updater
-            if journal.active() is None:
-                self._stack.enter_context(journal.opened(run_directory(trainer), lambda: updater.iteration))
+            # Opened even if it is open already, since whoever opened it may be finalized before the last reading.
+            active = journal.active() or journal.Journal(run_directory(trainer), lambda: updater.iteration)
+            self._stack.enter_context(journal.opened(active.directory, active.iteration))
             extensions = [entry.extension for entry in trainer._extensions.values()]
             self._logs = [extension for extension in extensions if isinstance(extension, LogReport)]
             self._entries, self._report_due = -1, 0.0
@@ -63,7 +64,7 @@ class GPUMemoryWatcher(training.Extension):
 
     def on_error(self, trainer: Any, exc: BaseException, tb: Any) -> None:
         with harmless("describe memory"):
-            if diagnose_exception(exc).kind in ("out-of-memory", "host-memory"):
+            if diagnose_exception(exc).kind in memory.KINDS:
                 journal.announce("warning", f"out of memory. {memory.explain_out_of_memory(exc)}")
 
     def finalize(self) -> None:

@@ -27,7 +27,7 @@ held = cupy.empty(20 << 20, "u1")
 seen = []
 def scratch(*_):
     cupy.empty(30 << 20, "u1")
-train(lambda trainer: seen.append(trainer.observation), hook=scratch)
+train(lambda trainer: seen.append(trainer.observation), hook=scratch, steps=1)
 print(json.dumps({key.rpartition("/")[2]: value / 2**20 for key, value in seen[-1].items() if "/gpu0/" in key}))
 """
 
@@ -44,6 +44,21 @@ def test_without_nvml_the_context_and_other_processes_are_one_figure(tmp_path, c
     assert readings == pytest.approx({"used": 20, "pooled": 30, "peak": 50, "outside": 200, "free": 6}, abs=0.5)
     (warning,) = warnings(tmp_path)
     assert "GPU 0 is nearly full" in warning
+
+
+def test_a_pool_in_pieces_and_a_limit_on_the_pool_are_named(tmp_path, cudasim):
+    script = """
+def split_and_ask(*_):
+    cupy.empty(60 << 20, "u1")
+    first, pin = cupy.empty(29 << 20, "u1"), cupy.empty(2 << 20, "u1")
+    del first
+    cupy.empty(50 << 20, "u1")
+train(hook=split_and_ask)
+"""
+    assert "OutOfMemoryError" in run(script, tmp_path, check=False, CUPY_GPU_MEMORY_LIMIT=64 * MIB).stderr
+    diagnosis = only_folder(tmp_path)["diagnosis.txt"]
+    assert "in pieces" in diagnosis
+    assert "192.0 MiB out of reach because of the pool's limit" in diagnosis
 
 
 def test_cuda_is_neither_started_nor_waited_for(tmp_path, cudasim):
@@ -114,16 +129,16 @@ except MemoryError as error:
 LOG = "chainer.training.extensions.LogReport(trigger=(4, 'iteration'))"
 MISLEADING = {
     "another user's process": (
-        "256:255",
+        "256:247",
         "train(width=65536)",
         "out-of-memory",
-        r"Other processes \(pid \d+\) hold 255.0 MiB of GPU 0's",
+        r"Other processes \(pid \d+\) hold 247.0 MiB of GPU 0's",
     ),
     "a library error on a full GPU": (
         "256",
         "held = cupy.empty(253 << 20, 'u1'); cudasim.fail('cublas', 1); train()",
         "library-init",
-        r"GPU 0 is full.* 253.0 MiB in live arrays",
+        r"GPU 0 is full.*\n.* 253.0 MiB in live arrays",
     ),
     "out of memory in LogReport's float()": (
         "256",

@@ -82,7 +82,8 @@ def write_scene(directory: Path, diagnosis: Diagnosis, scene: Scene) -> Path:
         with contextlib.suppress(OSError):
             folder.rmdir()
         raise
-    journal.say("\n".join([f"the crash is described in {folder}", *scene.findings]))
+    news = [] if diagnosis.kind in memory.KINDS else scene.findings  # The memory watcher gives the whole account.
+    journal.say("\n".join([f"the crash is described in {folder}", *news]))
     return folder
 
 

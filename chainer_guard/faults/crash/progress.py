@@ -8,6 +8,7 @@ from __future__ import annotations
 import array
 import collections
 import contextlib
+import math
 import numbers
 import sys
 import traceback
@@ -100,9 +101,10 @@ def _span(order: Any, start: int, stop: int) -> Iterable[int]:
 
 
 def _is_light(value: Any) -> bool:
-    return getattr(value, "creator_node", None) is None and (
-        isinstance(value, numbers.Number) or getattr(value, "ndim", None) == 0
-    )
+    """A scalar on the host, with no graph. Even a scalar on a GPU can pin a large block of the pool."""
+    plain = getattr(value, "array", value)
+    is_scalar = isinstance(plain, numbers.Number) or (type(plain) is sys.modules["numpy"].ndarray and plain.ndim == 0)
+    return is_scalar and getattr(value, "creator_node", None) is None
 
 
 def _values(observation: Mapping[str, Any]) -> dict[str, Any]:
@@ -112,11 +114,12 @@ def _values(observation: Mapping[str, Any]) -> dict[str, Any]:
 def _value(value: Any) -> float | str:
     """Never copies from a GPU: that would wait for it, perhaps for ever."""
     value = getattr(value, "array", value)
-    numpy = sys.modules["numpy"]
-    if isinstance(value, numbers.Real) or (isinstance(value, numpy.ndarray) and value.ndim == 0):
+    if type(value).__module__.startswith("cupy"):
+        return "on a GPU"
+    if isinstance(value, numbers.Real) or (type(value) is sys.modules["numpy"].ndarray and value.ndim == 0):
         with contextlib.suppress(TypeError, ValueError, OverflowError):
-            return float(value) if numpy.isfinite(float(value)) else str(float(value))
-    return _shape(value) + (" on a GPU" if type(value).__module__.startswith("cupy") else "")
+            return float(value) if math.isfinite(value) else str(float(value))
+    return _shape(value)
 
 
 def _batch_shapes(frames: list[Any]) -> dict[str, Any]:

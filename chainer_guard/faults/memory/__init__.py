@@ -1,5 +1,6 @@
 """Who holds the GPU's and the host's memory. Nothing here imports Chainer, CuPy or NumPy, or starts CUDA."""
 
-from .explaining import describe_crash, describe_last_reading, explain_out_of_memory
+from .explaining import KINDS, describe_crash, describe_last_reading, explain_out_of_memory
+from .host import host_memory_available
 
-__all__ = ["describe_crash", "describe_last_reading", "explain_out_of_memory"]
+__all__ = ["KINDS", "describe_crash", "describe_last_reading", "explain_out_of_memory", "host_memory_available"]

@@ -13,8 +13,13 @@ from . import allocations, gpu, holders, host
 from .objects import instances, loaded
 from .sizes import size
 
+KINDS = ("out-of-memory", "host-memory")
 _ATTRIBUTE = "_chainer_guard_memory"
 _ROWS = 10
+_FRAGMENTED = (
+    "The pool's cache is large enough, but it is in pieces that smaller live arrays keep apart. "
+    "Use fewer distinct input sizes, or start with the largest batch."
+)
 _GPU_KINDS = ("out-of-memory", "library-init", "dead-context", "kernel-compile", "cuda-setup", "bad-device", "nccl")
 
 
@@ -60,53 +65,64 @@ def describe_host(memory: host.HostMemory, workers: Mapping[int, int]) -> str:
 def _describe(error: BaseException | None) -> tuple[str, list[str]]:
     kind = diagnose_exception(error).kind if error else None
     error = next((link for link in chain(error) if isinstance(link, MemoryError)), error) if error else None
-    objects = gc.get_objects()
-    workers, memory = host.workers_memory(), host.host_memory()
+    objects, workers = gc.get_objects(), host.workers_memory()
+    account = _Account(objects, kind, error)
+    if kind in KINDS:
+        account.add_need()
     numbers = {array.data.device_id for array in instances(objects, loaded("cupy", "ndarray")) if array.data.ptr}
-    readings = gpu.read_gpus(numbers, workers) if numbers else []
-    findings = _needed(error) if kind in ("out-of-memory", "host-memory") else []
-    lines = [*findings]
-    if not readings and kind in _GPU_KINDS:  # There wasn't room even for a first array, or for the context.
-        readings = gpu.read_from_outside(workers)
-    for reading in readings:
-        tables, held = _contents(objects, reading.number, error) if reading.used else ([], [])
-        lines += [reading.describe(), *filter(None, [reading.blame()]), *tables, *held]
-        if kind in _GPU_KINDS:
-            findings += _gpu_findings(reading, kind) + (held if kind == "out-of-memory" else [])
-    lines.append(f"Host memory: {describe_host(memory, workers)}")
-    if kind == "host-memory":
-        tables, held = _contents(objects, None, error)
-        findings += [lines[-1], *held]
-        lines += [*tables, *held]
+    if numbers or kind in _GPU_KINDS:
+        # Without arrays, there may have been no room even for the context.
+        for reading in gpu.read_gpus(numbers, workers) if numbers else gpu.read_from_outside(workers):
+            account.add_gpu(reading)
+    account.add_host(describe_host(host.host_memory(), workers))
     if kind in _GPU_KINDS and nvml.all_gpus():
-        lines += ["All GPUs:", nvml.table()]
-    return "\n".join(lines), findings
+        account.add("All GPUs:", nvml.table())
+    return "\n".join(account.lines), account.findings
 
 
-def _gpu_findings(reading: gpu.GpuMemory, kind: str | None) -> list[str]:
-    if reading.free < reading.total / 20 and kind != "out-of-memory":
-        first = [f"GPU {reading.number} is full, which CUDA's libraries report as other errors. {reading.describe()}"]
-    else:
-        first = [reading.describe()] if kind == "out-of-memory" else []
-    return [*first, *filter(None, [reading.blame()])] if first else []
+class _Account:
+    def __init__(self, objects: list[Any], kind: str | None, error: BaseException | None) -> None:
+        self.lines: list[str] = []
+        self.findings: list[str] = []
+        self._objects, self._kind, self._error = objects, kind, error
+        requested = getattr(error, "_size", None) or getattr(error, "_total_size", None)  # CuPy's, then NumPy's.
+        self._needed = requested if isinstance(requested, int) else None
 
+    def add(self, *lines: str, telling: bool = False) -> None:
+        self.lines += filter(None, lines)
+        self.findings += filter(None, lines if telling else ())
 
-def _needed(error: BaseException | None) -> list[str]:
-    function = allocations.failing_function(error)
-    requested = getattr(error, "_size", None) or getattr(error, "_total_size", None)  # CuPy's, then NumPy's.
-    if isinstance(requested, int):
-        return [f"{function or 'The failing call'} needed {size(requested)} more."]
-    return [f"{function} ran out of memory."] if function else []
+    def add_need(self) -> None:
+        function = allocations.failing_function(self._error)
+        if self._needed:
+            self.add(f"{function or 'The failing call'} needed {size(self._needed)} more.", telling=True)
+        elif function:
+            self.add(f"{function} ran out of memory.", telling=True)
 
+    def add_gpu(self, reading: gpu.GpuMemory) -> None:
+        ran_out = self._kind == "out-of-memory"
+        is_disguised = self._kind in _GPU_KINDS and not ran_out and reading.free < reading.total / 20
+        if is_disguised:
+            self.add(f"GPU {reading.number} is full, which CUDA's libraries report as other errors.", telling=True)
+        self.add(reading.describe(), reading.blame(), telling=ran_out or is_disguised)
+        if ran_out and self._needed and reading.free < self._needed <= (reading.pooled or 0):
+            self.add(_FRAGMENTED, telling=True)
+        if reading.used:
+            self._add_contents(reading.number, telling=ran_out)
 
-def _contents(objects: list[Any], number: int | None, error: BaseException | None) -> tuple[list[str], list[str]]:
-    """The table of allocations on a GPU or the host, and sentences on their holders."""
-    rows = allocations.by_function(objects, number, error)
-    table = [
-        f"  {size(row.bytes):>10}  {row.owner} ({row.arrays:,}, the largest of shape {row.largest_shape})"
-        for row in rows[:_ROWS]
-    ]
-    total = host.own_memory()[1] if number is None else sum(row.bytes for row in rows)
-    held = [holder.text for holder in holders.largest_holders(objects, number, at_least=total / 10)]
-    title = f"The largest allocations on {'the host' if number is None else f'GPU {number}'}, by function:"
-    return [title, *table] if table else [], held
+    def add_host(self, description: str) -> None:
+        ran_out = self._kind == "host-memory"
+        self.add(f"Host memory: {description}", telling=ran_out)
+        if ran_out:
+            self._add_contents(None, telling=True)
+
+    def _add_contents(self, number: int | None, telling: bool) -> None:
+        rows = allocations.by_function(self._objects, number, self._error)
+        if rows:
+            self.add(f"The largest allocations on {'the host' if number is None else f'GPU {number}'}, by function:")
+        for row in rows[:_ROWS]:
+            shapes = f"{row.arrays:,} arrays, the largest {row.largest_shape}" if row.arrays > 1 else row.largest_shape
+            self.add(f"  {size(row.bytes):>10}  {row.owner}: {shapes}")
+        total = host.own_memory()[1] if number is None else sum(row.bytes for row in rows)
+        for holder in holders.largest_holders(self._objects, number, at_least=total / 10):
+            self.add(holder.text, telling=telling)

@@ -37,6 +37,10 @@ def host_memory(proc: Path = Path("/proc/self")) -> HostMemory:
     return min([*limits, HostMemory(machine.total, machine.available, "machine")], key=lambda memory: memory.free)
 
 
+def host_memory_available() -> int:
+    return host_memory().free
+
+
 def own_memory() -> tuple[int, int]:
     """Resident bytes, and the part of them that is neither a mapped file nor shared."""
     if sys.platform != "linux":
