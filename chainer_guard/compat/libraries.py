@@ -30,6 +30,7 @@ def patches() -> list[Patch]:
     categorical = "chainer.distributions.categorical:Categorical.log_prob"
     pack = "chainermn.communicators._memory_utility:unpack_params"
     sparse = f"{_FUNCTIONS}.math.sparse_matmul:_coo_matmul"
+    maxout = "chainer.links.activation.maxout:Maxout.__init__"
     hdf5 = "chainer.serializers.hdf5:HDF5Deserializer.__call__"
     return [
         Patch("float-alias", since((1, 20)), [edit(resize, "numpy.float)", "float)")]),
@@ -40,6 +41,16 @@ def patches() -> list[Patch]:
             "debug-print-device",
             since((2, 0)),
             [edit("chainer.variable:Variable.debug_print", "= getattr(", "= 'CPU' if xp is numpy else getattr(")],
+        ),
+        Patch(
+            "deprecated-calls",
+            since((2, 4)),
+            [
+                edit("chainer.dataset.convert:_concat_arrays_with_padding", ".shape, shape)", ".shape, out=shape)"),
+                edit(f"{_FUNCTIONS}.math.fix:fix", "xp.fix(", "xp.trunc("),
+                edit(maxout, "array.shape = (", "array = array.reshape("),
+                edit(maxout, "array.shape = linear_out_size,", "pass"),
+            ],
         ),
         # The first SciPy that refuses float16 needs this NumPy. Older ones computed in float32 too.
         Patch(

@@ -51,6 +51,4 @@ if __name__ == "__main__":
     missing = [name for name in used if not exists(name)]
     for name in missing:
         print(f"missing: {'.'.join(name)} ({used[name]})")
-    print(
-        f"CuPy {cuda.cupy.__version__}, cuDNN {cuda._cudnn_version}: {len(used) - len(missing)} of {len(used)} names exist"
-    )
+    print(f"CuPy {cuda.cupy.__version__}, cuDNN {cuda._cudnn_version}: {len(missing)} of {len(used)} names missing")

@@ -46,7 +46,6 @@ EXAMPLES = {
     "word2vec-sampling": Example("word2vec/train_word2vec.py", "-e 2 -u 16 -b 200 -w 2 --model cbow --out-type ns"),
     "sentiment": Example("sentiment/train_sentiment.py", "-e 2 -u 8 -b 10 -p 1"),
     "sentiment-minibatch": Example("sentiment/train_recursive_minibatch.py", "-e 2 -u 8 -b 10 -p 1"),
-    "text-classification": Example("text_classification/train_text_classifier.py", "-e 3 -u 12 -b 16 --dataset TREC"),
     "memnn": Example("memnn/train_memnn.py", "babi-train.txt babi-test.txt -e 3 -u 8 -b 10"),
     "glance": Example("glance/glance.py", ""),
     "serialization": Example("serialization/save.py", "", uses_trainer=False),

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import hashlib
 from pathlib import Path
 
 import numpy
 
 WORDS = [f"word{number}" for number in range(50)]
-TREC = "https://raw.githubusercontent.com/harvardnlp/sent-conv-torch/master/data/TREC.{}.all"
 
 
 def write(directory: Path) -> dict[str, str]:
@@ -22,8 +20,6 @@ def write(directory: Path) -> dict[str, str]:
         _lines(directory / f"trees/{split}.txt", [_tree(3, random) for _ in range(30)])
     for split in ("train", "test"):
         _lines(directory / f"babi-{split}.txt", [_story(random) for _ in range(40)])
-        questions = [f"{label} {_sentence(random)} {WORDS[label]}" for label in numpy.arange(64) % 4]
-        _lines(root / "_dl_cache" / hashlib.md5(TREC.format(split).encode()).hexdigest(), questions)
     rows = [",".join(random.choice(list("ab"), 23)) for _ in range(301)]
     _lines(directory / "mushrooms.csv", rows)
     return {"CHAINER_DATASET_ROOT": str(root), "MPLBACKEND": "Agg"}

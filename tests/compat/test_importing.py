@@ -1,0 +1,121 @@
+import importlib
+import sys
+import warnings
+
+from chainer_guard import compat
+from chainer_guard.compat import patches
+from tests.support import python
+
+import pytest
+
+# What stock Chainer needs of its stack in order to be imported first.
+AS_ON_AN_OLD_STACK = """
+import numpy, sys, types
+vars(numpy).setdefault("sctypes", {"int": [numpy.int32, numpy.int64]})
+sys.modules["chainer._environment_check"] = types.SimpleNamespace(check=lambda: None, __spec__=None)
+"""
+
+
+def test_importing_the_package_is_light_and_chainer_follows_quietly():
+    program = """
+import sys, chainer_guard
+versions = chainer_guard.compat.versions()
+assert not {"numpy", "chainer", "cupy", "h5py"} & set(sys.modules)
+import numpy
+before = dict(vars(numpy))
+import chainer
+assert (versions["chainer"], versions["numpy"]) == (chainer.__version__, numpy.__version__)
+changed = {name for name, value in vars(numpy).items() if before.get(name) is not value}
+assert all(isinstance(vars(numpy)[name], type(sys)) for name in changed), changed
+assert "chainer_guard" not in type(chainer.__spec__.loader).__module__
+"""
+    result = python(program, env={"PYTHONWARNINGS": "default"})
+    assert result.stdout + result.stderr == ""
+
+
+def test_a_chainer_imported_first_is_repaired_too():
+    program = """
+from chainer.functions import resize_images
+import chainer_guard
+print(resize_images(numpy.ones((1, 1, 2, 2), "float32"), (3, 3)).shape)
+"""
+    assert python(AS_ON_AN_OLD_STACK + program).stdout == "(1, 1, 3, 3)\n"
+
+
+def test_without_chainer_the_error_names_the_command():
+    program = """
+import chainer_guard, importlib.util
+assert importlib.util.find_spec("chainer") is None
+import chainer.links
+"""
+    result = python("-S", "-c", program, check=False)
+    assert result.stderr.splitlines()[-1].startswith("ModuleNotFoundError: No module named 'chainer'")
+    assert "chainer-guard install" in result.stderr.splitlines()[-1]
+
+
+@pytest.fixture
+def write_module(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def write(source):
+        (tmp_path / f"{tmp_path.name}.py").write_text(source)
+        importlib.invalidate_caches()
+        return tmp_path.name
+
+    yield write
+    sys.modules.pop(tmp_path.name, None)
+
+
+def test_callbacks_run_once_in_order_after_an_import_that_succeeds(write_module):
+    name, calls = write_module("raise ValueError"), []
+    compat.after_import(name, lambda module: calls.append(("first", module.value)))
+    compat.after_import(name, lambda module: calls.append(("second", module.value)))
+    with pytest.raises(ValueError):
+        importlib.import_module(name)
+    assert calls == []
+    importlib.reload(importlib.import_module(write_module("value = 1234567890")))
+    compat.after_import(name, lambda module: calls.append(("late", module.value)))
+    assert calls == [("first", 1234567890), ("second", 1234567890), ("late", 1234567890)]
+
+
+METHOD = """
+
+class Base:
+    def value(self):
+        return 1
+
+class Child(Base):
+    __divisor = 0
+
+    def value(self, scale=3):
+        return scale * super().value() / (self.__divisor + 1)
+"""
+
+
+def test_an_edit_keeps_the_functions_identity_and_line_numbers(write_module):
+    module = importlib.import_module(write_module(METHOD))
+    method = module.Child().value
+    patches.Patch("test", True, [patches.edit(f"{module.__name__}:Child.value", "+ 1", "+ 2")]).install()
+    assert method() == 1.5
+    patches.Patch("test", True, [patches.edit(f"{module.__name__}:Child.value", " + 2", "")]).install()
+    with pytest.raises(ZeroDivisionError) as caught:
+        method()
+    assert caught.traceback[-1].lineno + 1 == 11
+
+
+@pytest.mark.parametrize(
+    ("needed", "function", "old"), [(False, "Child.value", "1"), (True, "Gone.value", "1"), (True, "Child.value", "9")]
+)
+def test_an_edit_that_is_not_needed_does_nothing(write_module, needed, function, old):
+    module = importlib.import_module(write_module(METHOD))
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        patches.Patch("test", needed, [patches.edit(f"{module.__name__}:{function}", old, "2")]).install()
+    assert module.Child().value() == 3
+
+
+def test_a_patch_that_fails_warns_and_leaves_the_function_working(write_module):
+    module = importlib.import_module(write_module(METHOD))
+    with pytest.warns(UserWarning, match="couldn't apply its patch 'broken'"):
+        patches.Patch("broken", True, [patches.edit(f"{module.__name__}:Child.value", "+ 1", "+")]).install()
+    assert module.Child().value() == 3
