@@ -97,21 +97,23 @@ class VoxResNet(chainer.Chain):
 
 
 class VoxResNetLoss(chainer.Chain):
-    """What `chainer.links.Classifier` is to other networks: reports `loss` and `accuracy`, and returns the loss.
+    """Like `chainer.links.Classifier`: reports `loss` and `accuracy`; keeps and returns the loss.
 
     The loss is the sum of the cross entropies of all five outputs. Voxels labelled -1 are ignored.
     """
 
     def __init__(self, predictor: VoxResNet) -> None:
         super().__init__()
+        self.loss = None
         with self.init_scope():
             self.predictor = predictor
 
     def forward(self, x: Any, t: Any) -> chainer.Variable:
+        self.loss = None  # Frees the last step's graph before the next is built.
         outputs = self.predictor.outputs(x)
-        loss = F.add(*(F.softmax_cross_entropy(scores, t) for scores in outputs))
-        chainer.report({"loss": loss, "accuracy": F.accuracy(outputs[-1], t, ignore_label=-1)}, self)
-        return loss
+        self.loss = F.add(*(F.softmax_cross_entropy(scores, t) for scores in outputs))
+        chainer.report({"loss": self.loss, "accuracy": F.accuracy(outputs[-1], t, ignore_label=-1)}, self)
+        return self.loss
 
 
 def _check_sides(sides: Sequence[int]) -> None:

@@ -106,6 +106,13 @@ class Experiment:
         self.subjects = [(i, c, front_starts(c, self.args.hold_out)) for i, c in zip(images, classes)]
         print(f"Subjects: {len(images)}. Modalities: {len(images[0].voxels)}. Labels: {self.values.tolist()}.")
 
+    def normalisation(self, step):
+        """The context for a training step. After the first fifth, batch normalisation keeps its statistics fixed.
+
+        Those of a few patches swing with how much background they hold, which blurs what an intensity means.
+        """
+        return chainer.using_config("train", step < self.args.iteration / 5)
+
     def finish(self):
         """Save the network, segment each subject, and score the held-out regions."""
         out, net = self.args.out, self.model.predictor

@@ -12,11 +12,23 @@ from experiment import Experiment, parse_arguments
 from volumes import InputError
 
 
+class Updater(GuardedUpdater):
+    """A subclass with a step of its own is guarded too."""
+
+    def __init__(self, experiment, batches, device):
+        super().__init__(batches, experiment.optimizer, device=device)
+        self.normalisation = experiment.normalisation
+
+    def update_core(self):
+        with self.normalisation(self.iteration):
+            super().update_core()
+
+
 def main():
     args = parse_arguments(__doc__)
     experiment = Experiment(args)
-    batches = SerialIterator(experiment.patches, args.batchsize)
-    updater = GuardedUpdater(batches, experiment.optimizer, device=args.device)
+    batches = SerialIterator(experiment.patches, args.batchsize, shuffle=False)
+    updater = Updater(experiment, batches, args.device)
     trainer = chainer.training.Trainer(updater, (args.iteration, "iteration"), out=str(args.out))
 
     often = (min(max(args.iteration // 10, 3), 200, args.iteration), "iteration")

@@ -40,14 +40,15 @@ def main():
     device = args.device[0]
     experiment = Experiment(args)
     model, optimizer, history = experiment.model.to_device(device), experiment.optimizer, History()
-    batches = SerialIterator(experiment.patches, args.batchsize)
+    batches = SerialIterator(experiment.patches, args.batchsize, shuffle=False)
     often = min(max(args.iteration // 10, 3), 200, args.iteration)
 
     device.use()
     state = {"model": model, "optimizer": optimizer, "batches": batches, "history": history}
     for step in chainer_guard.loop(args.iteration, directory=args.out / "guard", every=args.every, **state):
         optimizer.alpha = args.rate * min(2 * (1 - step / args.iteration), 1)
-        loss = model(*concat_examples(batches.next(), device))
+        with experiment.normalisation(step):
+            loss = model(*concat_examples(batches.next(), device))
         model.cleargrads()
         loss.backward()
         optimizer.update()
