@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import multiprocessing
 import multiprocessing.connection
+import multiprocessing.util
 import os
 import signal
 import sys
@@ -58,7 +59,7 @@ class ProcessPool(Pool):
 
 class _Process(multiprocessing.Process):
     def terminate(self) -> None:
-        """Workers ignore SIGTERM, and multiprocessing terminates and joins them at exit."""
+        """Workers ignore SIGTERM, and some scripts terminate and join all their children."""
         self.kill()
 
 
@@ -76,6 +77,8 @@ class _Child(Worker):
         self._process = _Process(target=worker.serve, args=arguments, name="data worker", daemon=True)
         with theirs, watched, _signals_held():
             self._process.start()
+        # At exit, this runs before multiprocessing sends SIGTERM to its children and waits for them.
+        self._kill = multiprocessing.util.Finalize(self, self._process.kill, exitpriority=10)
         self.name = f"worker {self._process.pid}"
 
     def place(self) -> int:
@@ -120,7 +123,7 @@ class _Child(Worker):
         )
 
     def stop(self) -> None:
-        self._process.kill()
+        self._kill()
         self.connection.close()
         self._lifeline.close()
         self._process.join(5)  # One that is stuck in the kernel, on a dead mount, can't even be killed.
