@@ -12,8 +12,9 @@ import numpy
 
 from .._errors import CheckpointError
 from ..faults import journal
-from . import datasets, generators, nodes, protocols
+from . import datasets, generators, members, nodes, protocols
 from .kinds import ATOMS, is_stock, rules_for, saves_only_itself
+from .logs import GrowingLog
 from .nodes import OPAQUE, child_path
 from .state import State, is_finite, pack_document, to_host
 
@@ -35,10 +36,18 @@ class Setup:
     never_finite: set[str] = field(default_factory=set)
     """Such as a mask of minus infinity."""
     surveys: datasets.Surveys = field(default_factory=datasets.Surveys)
-    logs: dict[str, nodes.GrowingLog] = field(default_factory=lambda: collections.defaultdict(nodes.GrowingLog))
+    logs: dict[str, GrowingLog] = field(default_factory=lambda: collections.defaultdict(GrowingLog))
 
     @classmethod
     def of(cls, roots: dict[str, Any]) -> Setup:
+        for name, value in roots[REGISTERED].items():
+            if rules_for(type(value)).kind in ("opaque", "atom", "scalar", "bytes"):
+                raise CheckpointError(
+                    f"{name} is a {type(value).__name__}, which can't be saved and put back. Give an array, a list or "
+                    "dict, a NumPy or Python generator, or an object with `serialize`, or with `state_dict` and "
+                    "`load_state_dict`.",
+                    kind="user-error",
+                )
         setup = cls()
         state = _Capture(setup, surveying=True).run(roots)
         setup.never_finite = {name for name in state.must_be_finite if not is_finite(to_host(state.arrays[name]))}
@@ -61,7 +70,7 @@ class _Capture:
 
     def run(self, roots: dict[str, Any]) -> State:
         for name, link in roots.get("model", {}).items():
-            for path, part in nodes.places_in(link, child_path("model", name)):
+            for path, part in members.places_in(link, child_path("model", name)):
                 self.paths.setdefault(id(part), path)
         tree = {name: self.fields(group, name) for name, group in roots.items()}
         self.state.arrays["#tree"] = pack_document(tree)
@@ -115,11 +124,6 @@ class _Capture:
 
     def _opaque(self, value: Any, path: str) -> Any:
         cls = type(value)
-        if path.count("/") == 1 and path.startswith(REGISTERED + "/"):
-            raise CheckpointError(
-                f"{path.partition('/')[2]} is a {cls.__name__}, which can't be saved. Give an array, a list or dict, a "
-                "NumPy or Python generator, or an object with `serialize` or `state_dict` and `load_state_dict`."
-            )
         if "#own" in path or cls is types.GeneratorType or cls.__module__.startswith(("cupy.random", "itertools")):
             message = f"{path} is a {cls.__name__}, whose state can't be saved: a resume may not be exact."
             journal.announce("inexact", message, once=f"unsaved {cls}", reason="unsaved")
@@ -135,7 +139,7 @@ class _Capture:
         if value.dtype.hasobject:
             return self._opaque(value, path)
         on_gpu = isinstance(value, chainer.backends.cuda.ndarray)
-        node = {"t": "array", "name": self.array_names.setdefault(id(value), path)}
+        node: dict[str, Any] = {"t": "array", "name": self.array_names.setdefault(id(value), path)}
         self.alive.append(value)
         if on_gpu:
             node["gpu"] = self.state.about["gpu"] = True
@@ -162,7 +166,7 @@ class _Capture:
 
     def _parameter(self, value: chainer.Parameter, path: str) -> Any:
         array = value.raw_array
-        node = {"t": "parameter", "v": None if array is None else self._array(array, path)}
+        node: dict[str, Any] = {"t": "parameter", "v": None if array is None else self._array(array, path)}
         if node["v"] is not None:
             self.state.must_be_finite.add(node["v"]["name"])
             if id(value) in self.with_gradient and value._grad is not None:
@@ -204,7 +208,7 @@ class _Capture:
 
     def _object(self, value: Any, path: str) -> Any:
         rules = rules_for(type(value))
-        attributes = {} if saves_only_itself(value) else nodes.attributes_of(value)
+        attributes = {} if saves_only_itself(value) else members.attributes_of(value)
         log = attributes.pop(rules.append_only, None) if rules.append_only else None
         node = {"t": "object", "class": _class_name(type(value)), "v": self.fields(attributes, path)}
         if log is not None:
@@ -216,7 +220,7 @@ class _Capture:
     def _link(self, value: chainer.Link, path: str) -> Any:
         own = vars(value)
         parts = self.fields(
-            {**{name: own[name] for name in sorted(value._params)}, **dict(nodes.children_of(value))}, path
+            {**{name: own[name] for name in sorted(value._params)}, **dict(members.children_of(value))}, path
         )
         persistents = {name: self._weights(own[name], child_path(path, name)) for name in sorted(value._persistent)}
         return {**self._object(value, path), "t": "link", "parts": parts, "persistents": persistents}

@@ -49,7 +49,6 @@ class Edits:
             value = current * (saved / float(self.then[path]))
         except (TypeError, ValueError, ZeroDivisionError):
             value = current
-        self.notes.append(
-            f"{path} started at {self.then[path]}, had reached {saved}, and now starts at {current}: going on with {value}"
-        )
+        history = f"started at {self.then[path]}, had reached {saved}, and now starts at {current}"
+        self.notes.append(f"{path} {history}: going on with {value}")
         return value

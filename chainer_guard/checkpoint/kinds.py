@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import collections
 import enum
-import functools
 import os
 import random
 import sys
@@ -112,8 +111,17 @@ class Rules(NamedTuple):
     """Whether it is one of the stock iterators that load ahead."""
 
 
-@functools.lru_cache(maxsize=None)
+_known: dict[type, Rules] = {}
+
+
 def rules_for(cls: type) -> Rules:
+    try:
+        return _known[cls]
+    except KeyError:
+        return _known.setdefault(cls, _work_out(cls))
+
+
+def _work_out(cls: type) -> Rules:
     bases = [qualified_name(base) for base in cls.__mro__]
     ignored = frozenset(name for base in bases for name in _NOT_STATE.get(base, "").split())
     append_only = next((_APPEND_ONLY[base] for base in bases if base in _APPEND_ONLY), None)

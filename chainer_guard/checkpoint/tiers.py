@@ -168,8 +168,9 @@ class MemoryTier:
         self._writers += 1
         self._channel, theirs = connection.Pipe()
         descriptors = [theirs.fileno(), *(buffer.descriptor for buffer in self._buffers)]
+        path = list(map(str, sys.path))
         # Not `-m`, which would look in the current directory first, and perhaps miss this very package.
-        code = f"import sys; sys.path[:] = {list(map(str, sys.path))!r}; import {_WRITER_MODULE} as w; w.main(*sys.argv[2:])"
+        code = f"import sys; sys.path[:] = {path!r}; import {_WRITER_MODULE} as w; w.main(*sys.argv[2:])"
         numbers = map(str, [os.getpid(), self._keep, self._written, *descriptors])
         with theirs, locks.writer_lock(self._directory, WRITER_PATIENCE) as lock, _signals_held():
             self._process = subprocess.Popen(

@@ -10,10 +10,10 @@ from typing import Any, Callable, Iterable
 import chainer
 import numpy
 
-from . import generators, nodes, protocols
+from . import generators, members, protocols
 from .datasets import Surveys
 from .kinds import ATOMS, is_users, rules_for
-from .restore import refill
+from .members import refill
 
 # Larger things are only referred to: copying them at every step would slow a healthy run.
 _MOST_ITEMS = 256
@@ -139,7 +139,7 @@ class Mark:
         if rules.protocol == "state_dict" and not is_users(type(value)):
             self._complete = False
         if rules.slots:
-            self._undoings.append((_put_slots, value, self._entries(nodes.attributes_of(value), ())))
+            self._undoings.append((_put_slots, value, self._entries(members.attributes_of(value), ())))
             return
         own, ignored = getattr(value, "__dict__", {}), rules.ignored
         if rules.append_only:
@@ -232,7 +232,7 @@ def _put_link(own: dict[str, Any], entries: dict[str, Any]) -> None:
 
 def _put_slots(owner: Any, entries: dict[str, Any]) -> None:
     values = {key: _attached(value) for key, value in entries.items()}
-    nodes.set_attributes(owner, values, nodes.attributes_of(owner).keys() - values.keys())
+    members.set_attributes(owner, values, members.attributes_of(owner).keys() - values.keys())
 
 
 def _put_sums(summary: chainer.DictSummary, sums: dict[str, Any]) -> None:

@@ -149,7 +149,9 @@ class Healer:
             self._cudnn_level = level
             cuda.set_max_workspace_size(min(cuda.get_max_workspace_size() // 2, _SMALL_WORKSPACE))
             if level > 1:
-                chainer.global_config.use_cudnn = chainer.config.use_cudnn = "never"
+                chainer.global_config.use_cudnn = "never"
+                if chainer.config.use_cudnn != "never":  # The script has set it for this thread.
+                    chainer.config.use_cudnn = "never"
 
     def _heal_non_finite(self, error: Exception, updater: Any, start: Start) -> bool:
         """Whether the step is over, its batch skipped."""
@@ -259,7 +261,7 @@ def _recover(error: BaseException, action: str) -> None:
 
 def _drawn_indices(rewound: Any, known: Any, end: Any) -> list[int]:
     """The samples that an iterator gave before it was rewound, where that can be told."""
-    start = getattr(rewound, "_state", None)
+    start: Any = getattr(rewound, "_state", None)
     if start is end or not hasattr(start, "current_position"):
         return []
     if known is None:

@@ -1,0 +1,46 @@
+PYTHON ?= python3
+VENV ?= .venv
+PY := $(VENV)/bin/python
+READY := $(VENV)/.ready
+
+.PHONY: smoke test venv lint bench chaos soak gpu
+
+smoke: venv
+	$(PY) -m chainer_guard.smoke
+
+test: venv
+	$(PY) -m pytest -q -n 2
+
+venv: $(READY)
+
+$(READY): setup.py
+	$(PYTHON) -m venv $(VENV)
+	$(PY) -m pip install -q --upgrade pip
+	$(PY) -m pip install -q -e ".[test,examples,lint]"
+	$(PY) -m chainer_guard install
+	touch $@
+
+lint: venv
+	$(PY) -m ruff check .
+	$(PY) -m ruff format --check .
+	$(PY) -m mypy
+
+bench: venv
+	$(PY) benchmarks/all.py
+
+FAULTS ?= 1000
+SEED ?= 0
+chaos: venv
+	$(PY) -m tests.chaos.campaign --faults $(FAULTS) --seed $(SEED)
+
+soak: venv
+	$(PY) -m tests.chaos.soak
+
+# For a machine with a real GPU.
+gpu: venv
+	$(PY) -m chainer_guard doctor --device 0
+	CHAINER_GUARD_REQUIRE_GPU_TESTS=1 $(PY) -m pytest -q -m gpu
+	$(PY) -m chainer_guard.smoke --device all
+	$(PY) benchmarks/all.py --gpu
+
+include tools/*/targets.mk

@@ -1,0 +1,102 @@
+"""`chainer-guard inspect`: list, verify and export checkpoints."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy
+from rich.console import Console
+from rich.filesize import decimal
+from rich.table import Table
+from rich.text import Text
+
+from .._errors import CheckpointError
+from ..checkpoint import fileformat, store
+from ..checkpoint.weights import stock_weights
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("path", type=Path, metavar="PATH", help="a checkpoint, a run directory, or a Trainer's `out`")
+    parser.add_argument("--export", type=Path, metavar="MODEL.npz", help="write the newest good weights, for load_npz")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def main(arguments: argparse.Namespace) -> int:
+    rows = [row for path in _files(arguments.path) if (row := _examine(path))]
+    exported = _export(rows, arguments.export) if arguments.export else None
+    if arguments.json:
+        print(json.dumps({"checkpoints": rows, "exported": exported}, indent=2))
+    else:
+        _show(rows, arguments.path)
+        if exported:
+            print(f"Exported the weights of {exported['from']} to {exported['to']}")
+    return 0 if all(row["ok"] for row in rows) else 1
+
+
+def _files(path: Path) -> list[Path]:
+    if path.is_file():
+        return [path]
+    if not path.is_dir():
+        raise CheckpointError(f"{path} doesn't exist. Name a checkpoint or a run directory.")
+    base = path / "guard" if (path / "guard").is_dir() and not store.checkpoints(path) else path
+    stages = [base, *sorted(base.glob("trainer-*"), key=lambda stage: (len(stage.name), stage.name))]
+    directories = [directory for stage in stages for directory in (stage, *sorted(stage.glob("rank-*")))]
+    files = [file for directory in directories for _, file in store.checkpoints(directory)]
+    if not files:
+        raise CheckpointError(
+            f"{path} holds no checkpoint-<iteration>.h5. Name the run directory, such as result/guard."
+        )
+    return files
+
+
+def _examine(path: Path) -> dict[str, Any] | None:
+    try:
+        size, state = path.stat().st_size, fileformat.read(path)
+    except FileNotFoundError:  # A live run has just replaced it with a newer one.
+        return None
+    except (CheckpointError, OSError) as error:
+        return {"path": str(path), "ok": False, "error": str(error)}
+    about = {key: state.about[key] for key in ("iteration", "finished", "time", "devices", "versions")}
+    return {"path": str(path), "ok": True, "bytes": size, **about}
+
+
+def _export(rows: list[dict[str, Any]], target: Path) -> dict[str, str]:
+    good = [Path(row["path"]) for row in rows if row["ok"]]
+    if not good:
+        raise CheckpointError(f"There is nothing sound to export: {rows[-1]['path']}: {rows[-1]['error']}.")
+    if target.exists() and target.is_file() and fileformat.is_ours(target):
+        raise CheckpointError(
+            f"{target} is a checkpoint, and would be lost. Export to another name, such as model.npz."
+        )
+    weights = stock_weights(fileformat.read(good[-1]))
+    if not weights:
+        raise CheckpointError(f"{good[-1]} holds no Chainer model. Its arrays can be read with h5py.")
+    partial = target.with_name(f".{target.name}.partial")
+    try:
+        with open(partial, "wb") as file:
+            numpy.savez(file, **weights)
+        os.replace(partial, target)
+    except OSError as error:
+        partial.unlink(missing_ok=True)
+        raise CheckpointError(f"Can't write {target}: {error.strerror}.") from None
+    return {"from": str(good[-1]), "to": str(target)}
+
+
+def _show(rows: list[dict[str, Any]], given: Path) -> None:
+    table = Table("Checkpoint", "Iteration", "Saved", "Size", "State", box=None)
+    for row in rows:
+        name = os.path.relpath(row["path"], given if given.is_dir() else given.parent)
+        if row["ok"]:
+            saved = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(row["time"]))
+            cells = str(row["iteration"]), saved, decimal(row["bytes"]), "ok, finished" if row["finished"] else "ok"
+        else:
+            cells = "", "", "", f"DAMAGED: {row['error']}"
+        table.add_row(*map(Text, (name, *cells)))
+    console = Console()
+    console.width = console.width if console.is_terminal else 200
+    console.print(table)

@@ -1,0 +1,149 @@
+"""`python -m chainer_guard.smoke`: trains both reference models, kills them, resumes them, and compares."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Callable, Sequence
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress
+from rich.table import Table
+
+from . import GuardError, resolve_devices
+
+__all__ = ["main"]
+
+_MODELS = ("SVHN", "VoxResNet")
+_STEPS = 36
+_KILL_AT = 18
+_MOST_OF_FIRST_LOSS = 0.7
+_PATIENCE_SECONDS = 600  # A first step on a GPU compiles every kernel.
+
+
+class _Failure(Exception):
+    pass
+
+
+@dataclass
+class _Training:
+    losses: dict[int, float] = field(default_factory=dict)
+    weights: str | None = None
+
+
+@dataclass
+class _Result:
+    whole: _Training
+    resumed: _Training
+
+    @property
+    def losses(self) -> tuple[float, float]:
+        values = list(self.whole.losses.values())
+        return statistics.mean(values[:3]), statistics.mean(values[-3:])
+
+    @property
+    def resumed_at(self) -> int:
+        return min(self.resumed.losses) - 1
+
+    def problem(self) -> str | None:
+        first, last = self.losses
+        if not last < _MOST_OF_FIRST_LOSS * first:
+            return f"the loss only went from {first:.3g} to {last:.3g}. Run `chainer-guard doctor`."
+        if not self.resumed_at:
+            return "the second start found no checkpoint, and began from zero. Check the temporary directory's disk."
+        if self.whole.weights != self.resumed.weights:
+            differing = [step for step, loss in self.resumed.losses.items() if loss != self.whole.losses[step]]
+            return (
+                f"the resumed run differs from the unfaulted one from step {min(differing, default=_STEPS)} "
+                "on. Some operation on this device doesn't repeat bit for bit, or some state wasn't restored."
+            )
+        return None
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="python -m chainer_guard.smoke", description=__doc__)
+    parser.add_argument("--device", default="cpu", metavar="SPEC", help='such as "cpu", "0", "0,1" or "auto"')
+    try:
+        device = ",".join(map(str, resolve_devices(parser.parse_args(argv).device)))
+    except (GuardError, ImportError) as error:
+        print(f"smoke test FAILED: {error}", file=sys.stderr)
+        return 1
+    console = Console()
+    console.print(f"Each model on {device}: train, train again and get killed, resume, compare.", highlight=False)
+    bars = Progress("{task.description}", BarColumn(), MofNCompleteColumn(), console=console)
+    with tempfile.TemporaryDirectory(prefix="chainer-guard-smoke-") as folder, bars, ThreadPoolExecutor() as pool:
+        trials = {name: pool.submit(_trial, name, device, Path(folder, name), bars) for name in _MODELS}
+        errors = {name: trial.exception() for name, trial in trials.items()}
+    results = {name: trial.result() for name, trial in trials.items() if not errors[name]}
+    console.print(_table(results))
+    problems = {name: errors[name] or results[name].problem() for name in _MODELS}
+    for name, problem in problems.items():
+        if problem:
+            print(f"smoke test FAILED for {name}: {problem}", file=sys.stderr)
+    if not any(problems.values()):
+        print("smoke test passed")
+    return int(any(problems.values()))
+
+
+def _trial(name: str, device: str, folder: Path, bars: Progress) -> _Result:
+    def stage(label: str, out: str, kill_at: int = 0) -> _Training:
+        task = bars.add_task(f"{name}: {label}", total=kill_at or _STEPS)
+        training = _train([name, device, str(folder / out)], kill_at, lambda step: bars.update(task, completed=step))
+        if not bars.console.is_terminal:
+            print(f"{name}: {label}: done", flush=True)
+            bars.remove_task(task)
+        return training
+
+    whole = stage("unfaulted", "whole")
+    stage("until killed", "killed", _KILL_AT)
+    return _Result(whole, stage("resumed", "killed"))
+
+
+def _train(arguments: list[str], kill_at: int, on_step: Callable[[int], object]) -> _Training:
+    command = [sys.executable, "-m", "chainer_guard._smoke_job", *arguments, str(_STEPS), str(kill_at)]
+    environment = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", **os.environ}
+    training, pipe = _Training(), subprocess.PIPE
+    with tempfile.TemporaryFile("w+", errors="replace") as log:
+        with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=log, env=environment, text=True) as child:
+            watchdog = threading.Timer(_PATIENCE_SECONDS, child.kill)
+            watchdog.start()
+            for report in (json.loads(line) for line in child.stdout or () if line.startswith("{")):
+                training.weights = report.get("weights")
+                if "iteration" in report:
+                    training.losses[report["iteration"]] = report["loss"]
+                    on_step(report["iteration"])
+                if report.get("iteration") == kill_at:
+                    child.kill()
+            watchdog.cancel()
+        if kill_at not in training.losses and (child.returncode or training.weights is None):
+            log.seek(0)
+            raise _Failure(_diagnosis(log.read(), child.returncode))
+    return training
+
+
+def _diagnosis(log: str, status: int) -> str:
+    explain = [sys.executable, "-m", "chainer_guard", "explain", "-"]
+    explained = subprocess.run(explain, input=log, capture_output=True, text=True).stdout
+    tail = "\n".join(log.splitlines()[-15:])
+    return f"training ended with status {status}.\n{tail}\n\n{explained}"
+
+
+def _table(results: dict[str, _Result]) -> Table:
+    table = Table("Model", "Loss", "Killed at", "Resumed at", "Weights")
+    for name, result in results.items():
+        same = "identical" if result.whole.weights == result.resumed.weights else "DIFFERENT"
+        table.add_row(name, "{:.2f} -> {:.2f}".format(*result.losses), str(_KILL_AT), str(result.resumed_at), same)
+    return table
+
+
+if __name__ == "__main__":
+    sys.exit(main())
