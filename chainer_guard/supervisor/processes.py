@@ -19,7 +19,7 @@ GRACE = 20.0
 _WRITER = "chainer_guard.checkpoint.writer"
 _SET_PDEATHSIG, _SET_CHILD_SUBREAPER = 1, 36
 # It costs nothing until its input ends, which is when the supervisor has been killed.
-_KEEPER = 'while read -r line; do child=$line; done; exec "$@" "$child"'
+_KEEPER = 'while read -r line; do child=$line; done; cd /; exec "$@" "$child"'
 
 
 class Family:
