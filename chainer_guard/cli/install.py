@@ -35,7 +35,8 @@ def main(arguments: argparse.Namespace) -> int:
     with tempfile.TemporaryDirectory(prefix="chainer-guard-") as scratch:
         commands = _chainer_commands(Path(scratch))
         if for_gpu:
-            commands.append(find_installer().install(for_gpu))
+            # On an old Python, the newest release of a dependency may be source that no longer builds there.
+            commands.append(find_installer().install(["--only-binary", ":all:", *for_gpu]))
         for command in commands:
             print(f"$ {command}", flush=True)
             if not arguments.dry_run:

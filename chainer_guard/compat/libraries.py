@@ -31,6 +31,7 @@ def patches() -> list[Patch]:
     pack = "chainermn.communicators._memory_utility:unpack_params"
     sparse = f"{_FUNCTIONS}.math.sparse_matmul:_coo_matmul"
     maxout = "chainer.links.activation.maxout:Maxout.__init__"
+    debug = "chainer.variable:Variable.debug_print"
     hdf5 = "chainer.serializers.hdf5:HDF5Deserializer.__call__"
     return [
         Patch("float-alias", since((1, 20)), [edit(resize, "numpy.float)", "float)")]),
@@ -38,9 +39,7 @@ def patches() -> list[Patch]:
         Patch("meshgrid-tuple", since((2, 0)), [edit(categorical, "[mg + ", "[list(mg) + ")]),
         Patch("copy-false", since((2, 0)), [edit(pack, "xp.array(v, copy=False,", "xp.asarray(v,")]),
         Patch(
-            "debug-print-device",
-            since((2, 0)),
-            [edit("chainer.variable:Variable.debug_print", "= getattr(", "= 'CPU' if xp is numpy else getattr(")],
+            "debug-print-device", since((2, 0)), [edit(debug, "device = get", "device = 'CPU' if xp is numpy else get")]
         ),
         Patch(
             "deprecated-calls",

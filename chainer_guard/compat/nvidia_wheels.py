@@ -26,7 +26,7 @@ def register(environment: ModuleType) -> None:
     """`environment` is `cupy._environment`, which CuPy imports before any of its extensions."""
     if not any(Path(folder, "nvidia").is_dir() for folder in sys.path):
         return
-    config = getattr(environment, "get_preload_config", dict)() or {}
+    config: dict[str, str] = getattr(environment, "get_preload_config", dict)() or {}
     # CuPy 14 finds the wheels by itself, and conda's builds have their libraries beside them.
     if config.get("packaging") != "pip" or any(release(version) >= (14,) for version in cupy_packages().values()):
         return

@@ -14,7 +14,7 @@ import numpy
 
 from .patches import Change, Edit, Patch, edit
 
-_WIDE = {"f": numpy.float64, "i": numpy.int64, "u": numpy.int64, "b": numpy.int64}
+_WIDE: dict[str, Any] = {"f": numpy.float64, "i": numpy.int64, "u": numpy.int64, "b": numpy.int64}
 
 
 def _wide(value: Any) -> Any:

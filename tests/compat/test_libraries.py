@@ -48,7 +48,8 @@ def test_categorical_log_prob():
 
 
 def test_debug_print_names_the_cpu_as_before():
-    assert "device: CPU" in chainer.Variable(numpy.ones(2, "float32")).debug_print()
+    text = chainer.Variable(numpy.ones(2, "float32")).debug_print()
+    assert [line for line in text.splitlines() if "CPU" in line] == ["- device: CPU"]
 
 
 def test_sparse_matmul_in_float16():

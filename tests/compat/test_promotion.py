@@ -67,15 +67,20 @@ def test_numpy_hyperparameters_give_the_bytes_of_python_ones(name):
     "function",
     [
         lambda x, n: F.leaky_relu(-x, n(0.1)),
-        lambda x, n: F.triplet(x, x * 2, x * x, n(0.3), reduce="no"),
+        lambda x, n: F.triplet(x, x * 2, x * x, n(0.2)),
         lambda x, n: F.layer_normalization(x, x[0], x[1], eps=n(1e-3)),
         lambda x, n: F.local_response_normalization(x, 3, n(2), n(0.1), n(0.7)),
         lambda x, n: L.BatchRenormalization(8, n(2), n(1), eps=n(1e-3), dtype=x.dtype)(x),
     ],
 )
 def test_numpy_arguments_give_the_bytes_of_python_ones(function, dtype):
-    x = chainer.Variable(uniform(32, 8, dtype=dtype))
-    assert function(x, numpy.float64).array.tobytes() == function(x, float).array.tobytes()
+    def forward_and_backward(number):
+        x = chainer.Variable(uniform(32, 8, dtype=dtype))
+        y = function(x, number)
+        F.sum(y * y).backward()
+        return y.array.tobytes(), x.grad.tobytes()
+
+    assert forward_and_backward(numpy.float64) == forward_and_backward(float)
 
 
 def test_a_mean_of_float16_losses_is_summed_in_64_bits():
