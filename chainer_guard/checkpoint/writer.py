@@ -5,6 +5,7 @@ It is sent a snapshot's number and answers when that is on disk, or with the rea
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import os
 import signal
@@ -21,6 +22,7 @@ class _Writer:
         from .buffers import Buffer
 
         self.directory, self.keep, self.written = directory, keep, written
+        self.on_disk: collections.deque[int] = collections.deque(maxlen=2)
         self.buffers = [Buffer(descriptor) for descriptor in descriptors]
 
     def write(self, number: int) -> str | None:
@@ -35,13 +37,15 @@ class _Writer:
         except Exception as error:
             return str(error) or type(error).__name__
         self.written = max(self.written, number)
+        self.on_disk.append(number)
         return None
 
     def write_newest(self) -> str | None:
         from . import store
 
         older, newer = sorted(buffer.number for buffer in self.buffers)
-        if self.keep == store.KEEP_ALL and older:  # Another rank may have died while it took the newer.
+        if self.keep == store.KEEP_ALL and older and older not in self.on_disk:
+            # Another rank may have died while it took the newer.
             self._save(older)
         return self.write(newer)
 
