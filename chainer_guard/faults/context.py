@@ -8,6 +8,7 @@ import sys
 from .catalogue import cuda_library, diagnose_exception
 
 _NOT_INITIALIZED = 3
+_NOT_THE_CONTEXT = ("out-of-memory", "cuda-setup", "bad-device", "fork-after-cuda")
 
 
 def context_alive() -> bool:
@@ -25,9 +26,6 @@ def context_alive() -> bool:
         else:
             return True
     return False
-
-
-_NOT_THE_CONTEXT = ("out-of-memory", "cuda-setup", "bad-device", "fork-after-cuda")
 
 
 def _alone(error: Exception) -> Exception:

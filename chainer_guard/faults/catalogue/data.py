@@ -32,6 +32,7 @@ DATA_WORKER = Entry(
         r"dataloader (worker \(pid|timed out)",
         r"brokenprocesspool",
         r"terminatedworkererror",
+        r"received 0 items of ancdata",
     ),
     weight=Weight.SYMPTOM,
     certain=False,
@@ -40,7 +41,10 @@ LOADER_FAILED = replace(
     DATA_WORKER,
     summary="The data loader's own machinery failed.",
     signs=(),
-    within=(r"(multiprocess|multithread)_iterator\.py[^\n]*(\n[^\n]*(multiprocessing/|threading\.py|numpy/)[^\n]*)*$",),
+    within=(
+        r"(multiprocess|multithread)_iterator\.py[^\n]*(\n(?=[^\n]*(multiprocessing/|threading\.py|numpy/))[^\n]*)*$",
+        r"multiprocessing/(pool\.py in _handle_|resource_sharer\.py|queues\.py in _feed)",
+    ),
 )
 LOST_PIPE = replace(
     DATA_WORKER,
@@ -76,6 +80,30 @@ NESTED_WORKERS = Entry(
     (Cause("A loader or a pool runs inside another's worker.", "Use MultithreadIterator or SerialIterator there."),),
     signs=(r"daemonic processes are not allowed to have children",),
 )
+TOO_MANY_FILES = Entry(
+    "data-worker",
+    "The loader ran out of file descriptors.",
+    Recovery.STOP,
+    (
+        Cause("Iterators are made again and again, and never finalized.", "Make each once, or call its finalize()."),
+        Cause("The limit is too low for so many workers.", "Raise it with `ulimit -n 65536`, or lower n_processes."),
+    ),
+    signs=(r"too many open files",),
+    within=_LOADER,
+)
+OVERSIZED_SAMPLE = Entry(
+    "data-worker",
+    "A sample or a batch is too large for the way that it is sent from a worker.",
+    Recovery.STOP,
+    (
+        Cause(
+            "The stock MultiprocessIterator sizes its shared memory by the first batch, and pipes hold under 2 GiB.",
+            "Give it shared_mem=BYTES for the largest sample, or use chainer_guard.iterators.MultiprocessIterator.",
+        ),
+    ),
+    signs=(r"shared memory size is too small", r"'i' format requires -2147483648"),
+    within=_LOADER,
+)
 SHARED_MEMORY = Entry(
     "data-worker",
     "The loader's workers ran out of shared memory.",
@@ -84,7 +112,11 @@ SHARED_MEMORY = Entry(
         Cause("/dev/shm is too small, as Docker's 64 MB is.", "docker run --shm-size=8g, or lower n_prefetch."),
         Cause("Killed runs left files there.", "Look with `ls -l /dev/shm`, and remove your own."),
     ),
-    signs=(r"insufficient shared memory", r"out of shared memory", r"unable to write to file </torch_"),
+    signs=(
+        r"insufficient shared memory",
+        r"out of shared memory",
+        r"unable to (write to file|open shared memory object) </torch_",
+    ),
 )
 SHARED_MEMORY_FULL = replace(
     SHARED_MEMORY, signs=(r"no space left",), within=(r"multiprocessing/(heap|sharedctypes|synchronize|shared_memory)",)
@@ -114,7 +146,12 @@ BAD_SAMPLE = Entry(
 SAMPLE_RAISED = replace(
     BAD_SAMPLE,
     signs=(),
-    within=(r" in _?get_example", r"chainer/datasets?/\w*dataset\w*\.py in __getitem__", r"_utils/fetch\.py"),
+    within=(
+        r" in _?get_example",
+        r"chainer/dataset/convert\.py in _concat_arrays",
+        r"chainer/datasets?/\w*dataset\w*\.py in __getitem__",
+        r"_utils/fetch\.py",
+    ),
     weight=Weight.SYMPTOM,
 )
 RAGGED_BATCH = Entry(
@@ -161,18 +198,20 @@ NON_FINITE = Entry(
     signs=(
         r"nan is detected on (forward|backward)",
         r"kill the process since parameters",
-        r"diverge\w*.{0,20}\bnan\b",
+        r"diverge[sd]\b.{0,20}\bnan\b",
         r"returned nan values",
         r"floatingpointerror",
         r"(error|exception).{0,60}(loss|gradients?) (is|are|became|contains?) (nan|inf\b|not finite)",
         r"(error|exception).{0,60}\bnan (detected|loss|encountered)",
         r"input contains nan",
+        r"tensor had (nan|inf) values",
     ),
 )
+_LOSS_IS = r"loss[\w/]*[\"']?(\s*[:=]\s*|\s+(is |became )?)(variable\(|array\(|tensor\(|\[)*-?"
 NAN_LOSS = replace(
     NON_FINITE,
     summary="The loss became NaN or infinite.",
-    signs=(r"loss[\w/]*[\"']?\s*(:|=|is|\s)\s*(variable\(|array\(|tensor\()?-?(nan|inf|infinity)\b",),
+    signs=(rf"{_LOSS_IS}nan\b", rf"^(?!.*(best|min|lowest|prev)).*{_LOSS_IS}inf(inity)?\b"),
     weight=Weight.HINT,
 )
 
@@ -180,6 +219,7 @@ _LOADING = (
     r" in load_(npz|hdf5)\b",
     r"chainer/serializer\.py in load\b",
     r"_snapshot\.py in initialize",
+    r"chainer/links/caffe/caffe_function\.py in __init__$",
     r"torch/serialization\.py in _?(legacy_)?load",
 )
 _DAMAGED = Cause(
@@ -199,14 +239,14 @@ BAD_SNAPSHOT = Entry(
     "A snapshot can't be loaded.",
     Recovery.STOP,
     (_CHANGED, _OTHER_OBJECT, _DAMAGED),
-    signs=(r"chainer_guard\.checkpointerror", r"error\(s\) in loading state_dict"),
+    signs=(r"chainer_guard\.checkpointerror", r"error\(s\) in loading state_dict", r"cannot safely deserialize"),
 )
 SNAPSHOT_RAISED = replace(BAD_SNAPSHOT, signs=(), within=_LOADING, weight=Weight.SYMPTOM)
 MISSING_KEY = replace(
     BAD_SNAPSHOT,
     summary="A snapshot lacks something that is being loaded from it.",
     causes=(_OTHER_OBJECT, _CHANGED),
-    signs=(r"is not a file in the archive", r"inexistent (group|dataset) is specified"),
+    signs=(r"is not a file in the archive", r"inexistent (group|dataset) is specified", r"keyerror.{0,40}updater/"),
 )
 DAMAGED_SNAPSHOT = replace(
     BAD_SNAPSHOT,

@@ -37,6 +37,8 @@ class Entry:
     """If given, one has to be found in the traceback too: a line "path in function" for each frame, lower-cased."""
     weight: Weight = Weight.CAUSE
     certain: bool = True
+    after_progress: Entry | None = None
+    """What the same words mean instead in a log that shows training going well until then."""
 
     def shows_in(self, line: str) -> bool:
         return _found(self.signs, line)

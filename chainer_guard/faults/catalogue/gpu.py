@@ -68,6 +68,8 @@ OUT_OF_MEMORY = Entry(
         r"_status_internal_error_device_allocation_failed",
         r"cufft_alloc_failed",
         r"oom when allocating",
+        r"cumemalloc\w* failed: out of memory",
+        r"main training loop: out of memory",
         r"thrust.{0,40}bad_alloc",
     ),
 )
@@ -134,9 +136,8 @@ PROBABLY_DEAD_CONTEXT = Entry(
     Recovery.RESTART,
     (FAILING_GPU, _BAD_INDEX, _WRONG_LIBRARY, _NO_ROOM),
     signs=(
-        r"cublas_status_(execution_failed|mapping_error)",
+        r"cublas_status_mapping_error",
         r"curand_status_(launch|preexisting)_failure",
-        r"gpu program failed to execute",
         r"access to gpu memory space failed",
         r"cuda_?error_?unknown",
         r"cuda.{0,60}unknown error",
@@ -171,6 +172,13 @@ LIBRARY_FAILED = Entry(
     weight=Weight.SYMPTOM,
     certain=False,
 )
+EXECUTION_FAILED = replace(
+    LIBRARY_FAILED,
+    summary="A CUDA library couldn't run its kernel. Its status doesn't say why.",
+    causes=(_WRONG_LIBRARY, _NO_ROOM, _BAD_INDEX, STALE_CACHE, FAILING_GPU),
+    signs=(r"cu(blas|dnn)_status_execution_failed", r"gpu program failed to execute"),
+    after_progress=PROBABLY_DEAD_CONTEXT,
+)
 LIBRARY_REFUSED = Entry(
     "library-init",
     "A CUDA library refused the arguments of a call.",
@@ -199,7 +207,12 @@ CUDA_CALL_FAILED = Entry(
         FAILING_GPU,
         _WRONG_LIBRARY,
     ),
-    signs=(r"cuda(runtime|driver)error: (?!.*(unloading|deinitialized))", r"cuda (runtime )?error( \(\d+\) ?)?: \w"),
+    signs=(
+        r"cuda(runtime|driver)error: (?!.*(unloading|deinitialized))",
+        r"cuda (runtime )?error( \(\d+\) ?)?: (?!no error|driver shutting down)[a-z]",
+        r"main training loop: cuda_?error",
+        r"check failed: \w+ == cudasuccess",
+    ),
     weight=Weight.SYMPTOM,
     certain=False,
 )
@@ -226,6 +239,7 @@ NCCL = Entry(
     signs=(
         r"nccl_?(error|status_(?!success))",
         r"nccl (error|failure)",
+        r"nccl_(invalid_|unhandled_)",
         r"nccl(unhandledcuda|system|internal|remote)error",
         r"ncclinvalid(usage|argument)",
         r"nccl warn (cuda failure|duplicate gpu|error while creating shared)",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from .data import DATA_WORKER
 from .diagnosis import Cause, Recovery
 from .entry import Entry, Weight
 from .gpu import FAILING_GPU
@@ -14,7 +15,8 @@ def _ended_by(name: str, *numbers: int) -> tuple[str, ...]:
     signals = "|".join(str(number) for number in numbers)
     statuses = "|".join(f"{128 + number}|-{number}" for number in numbers)
     return (
-        rf"signal:? \(?({signals})\b(?!\.\d)",
+        rf"(by|on|with|to|received|got|caught|fatal) signal:? \(?({signals})\b",
+        rf"signal ({signals}) \([a-z]",
         rf"(by|with|signal|received|got|caught):? (signal )?\W?(signals\.)?sig({name})\b",
         rf"exit(ed with)? ?(code|status) ?[:=]? ?({statuses})\b",
         rf"returned a non-zero code: ({statuses})\b",
@@ -88,7 +90,7 @@ NATIVE_CRASH = Entry(
             "A library that doesn't survive fork or threads was used in a loader's worker.",
             "Try SerialIterator; if that cures it, use the 'forkserver' start method and cv2.setNumThreads(0).",
         ),
-        Cause("MPI was given GPU memory, but wasn't built for CUDA.", "Check `ompi_info --all | grep cuda_support`."),
+        Cause("MPI was given GPU memory, but wasn't built for CUDA.", "Look for cuda_support in `ompi_info --all`."),
         FAILING_GPU,
     ),
     signs=(
@@ -96,6 +98,7 @@ NATIVE_CRASH = Entry(
         r"segfault at",
         r"fatal python error: (?!aborted|bus error|illegal)",
         r"windows fatal exception",
+        r"python\.exe has stopped working",
         r"double free or corruption",
         r"(free|malloc|realloc|munmap_chunk)\(\): (invalid|corrupted|memory corruption|double|unaligned)",
         r"corrupted (double-linked list|size vs)",
@@ -196,6 +199,15 @@ INTERRUPTED = replace(
         Cause("If that was because it had hung, the traceback shows where.", HANG.causes[0].remedy),
     ),
     signs=(r"keyboardinterrupt(:|$| +traceback)",),
+)
+
+WORKER_INTERRUPTED = replace(INTERRUPTED, within=(r"multiprocessing/process\.py in _bootstrap",), weight=Weight.HINT)
+INTERRUPTED_WAIT = replace(
+    HANG,
+    summary="The run was interrupted with Ctrl-C while it waited for a worker process, so it may have hung.",
+    causes=(*DATA_WORKER.causes[:2], Cause("Loading was only slow, and nothing was wrong.", _RESUME)),
+    signs=INTERRUPTED.signs,
+    within=(r"multiprocess_(iterator|parallel_updater)\.py(?s:.*) in (_?wait\w*|join|acquire|_?recv|poll)$",),
 )
 
 USER_ERROR = Entry(

@@ -34,6 +34,10 @@ KERNEL_COMPILE = Entry(
             "Point CUDA_PATH at the toolkit that CuPy was made for; `chainer-guard doctor` compiles a test kernel.",
         ),
         Cause(
+            "The compiler can't open its temporary file, as when the path has letters outside ASCII.",
+            "Point TMPDIR (on Windows, TEMP) and CUPY_CACHE_DIR at a plain path.",
+        ),
+        Cause(
             "A custom kernel has an error, or was given a dtype that it doesn't support.",
             "Set CUPY_DUMP_CUDA_SOURCE_ON_ERROR=1 to see the source that the compiler's message is about.",
         ),
@@ -49,6 +53,8 @@ KERNEL_COMPILE = Entry(
         r"nvcc.{0,40}(not found|returned non-zero)",
         r"no such file or directory: \Wnvcc",
         r"cuda_?error_?jit_?compil",
+        r"catastrophic error: cannot open source file",
+        r"errors? detected in the compilation of",
     ),
     weight=Weight.SYMPTOM,
     certain=False,
@@ -112,6 +118,11 @@ CUDA_SETUP = Entry(
         r"failed to import cupy",
         r"no module named \W?(cupy|pycuda)",
         r"module \Wcupy[\w.]*\W has no attribute \W(cudnn|util|core|cuda)\W",
+        r"module \Wcupy\S*\.(cudnn|cuda)\W has no attribute",
+        r"('module' object|module 'chainer\S*cuda') has no attribute '(cupy|cupyx|device|cudnn|libcudnn|stream|event)'",
+        r"cupy is not available",
+        r"error: cuda is not (found|available)",
+        r"not compiled with cuda enabled",
         r"cannot import name .{0,60}from \Wcupy",
         r"error.{0,40}cudnn is not (enabled|available)",
         r"your cuda environment is invalid",
@@ -121,7 +132,11 @@ CUDA_SETUP = Entry(
     ),
     weight=Weight.SYMPTOM,
 )
-CUPY_IMPORT = replace(CUDA_SETUP, signs=(), within=(r"cupy/__init__\.py in <module>",))
+CUPY_IMPORT = replace(
+    CUDA_SETUP,
+    signs=(),
+    within=(r"cupy/__init__\.py in <module>", r" in check_cuda_available$", r"cupy[^/\n]*/setup\.py"),
+)
 MISSING_LIBRARY = replace(
     CUDA_SETUP,
     summary="A CUDA library is missing, or is of another version than the one that is needed.",
@@ -130,6 +145,7 @@ MISSING_LIBRARY = replace(
         rf"lib{_CUDA_LIBRARY}[-\w.]*: (cannot open shared|undefined symbol|version \W)",
         rf"(library not loaded|failed to load|could not load library|could not find module).{{0,80}}{_CUDA_LIBRARY}",
         r"cupy\S*\.so: undefined symbol",
+        r"dll load failed while importing (runtime|driver|cublas|cudnn|curand|nvrtc|cusolver|cusparse)\b",
         r"cudnn_status_(version_mismatch|sublibrary|arch_mismatch)",
         r"cu(blas|rand)_status_(arch|version)_mismatch",
         r"cudnn version (mismatch|incompatib)",
@@ -170,7 +186,7 @@ DRIVER_UNKNOWN = replace(
         FAILING_GPU,
     ),
     signs=(r"cuda_?error_?unknown", r"cuda.{0,60}unknown error"),
-    within=(r"(getdevice(count)?|setdevice|_lazy_init|_cuda_init)\b",),
+    within=(r"(getdevice(count)?|setdevice|device\.(use|__init__)|_lazy_init|_cuda_init)\b",),
     certain=False,
 )
 NO_GPU = Entry(
@@ -202,11 +218,15 @@ BAD_DEVICE = Entry(
         ),
     ),
     signs=(
-        r"invalid device (ordinal|specifier|id\b)",
+        r"invalid (cuda )?device (ordinal|specifier|id\b)",
+        r"(gpu devices|models or devices) must be specified",
+        r"devices argument should be either",
+        r"'devices' must contain a 'main'",
+        r"(grads|params) works only on gpu",
         r"cuda_?error_?invalid_?device\b",
         r"chainer_guard\.deviceerror",
         r"chainerx is not available",
-        r"device specifier.{0,40}(invalid|not supported|cannot)",
+        r"device specifier.{0,40}(invalid|not supported|cannot|must be)",
         r"invalid argument \W?device",
     ),
 )
@@ -239,6 +259,10 @@ MIXED_DEVICES = Entry(
     signs=(
         r"numpy and cupy (arrays )?must not be used together",
         r"incompatible array types are mixed",
+        r"error: device is different",
+        r"type of data and grad mismatch.{0,80}cupy",
+        r"cannot convert cupy[\w.]*ndarray to numpy",
+        r"argument .{0,20}must be a cupy\.ndarray",
         r"unsupported type <(class|type) 'numpy\.ndarray'>",
         r"array device must be same as the current device",
         r"device where the array resides",
@@ -305,6 +329,8 @@ PYTHON_STACK = Entry(
         r"module \Wnumpy\W has no attribute \W(sctypes|bool|int|float|object|str|complex|asscalar|\w+_|product)\W",
         r"module \Wcollections\W has no attribute \W(iterable|sequence|mapping|mutable|callable)",
         r"cannot import name \W\w+\W from \W(collections|pkg_resources|distutils)\W",
+        r"module \W(pkgutil\W has no attribute \Wimpimporter|inspect\W has no attribute \Wgetargspec)",
+        r"descriptors cannot (not )?be created directly",
         r"unable to avoid copy while creating an array",
         r"(failed building wheel for|failed to build) \W?chainer\b",
     ),
@@ -322,12 +348,18 @@ BINARY_MISMATCH = Entry(
     signs=(
         r"error: numpy\.\w+ (size changed|has the wrong size)",
         r"numpy\._?core\.multiarray failed to import",
+        r"importing the (multiarray numpy extension module|numpy c-extensions) failed",
         r"compiled (using numpy 1\.x cannot|against (api|abi) version)",
     ),
 )
 CHAINER_IMPORT = replace(
     PYTHON_STACK,
     signs=(),
-    within=(r"chainer(/testing)?/__init__\.py in <module>", r"chainer/_environment_check", r"chainer[^/\n]*/setup\.py"),
+    within=(
+        r"chainer(/testing)?/__init__\.py in <module>",
+        r"chainer/_environment_check",
+        r"(numpy|pkg_resources|setuptools)/__init__\.py in <module>",
+        r"chainer[^/\n]*/setup\.py",
+    ),
     weight=Weight.SYMPTOM,
 )

@@ -60,6 +60,7 @@ _BY_WORDING = (
     stack.MIXED_DEVICES,
     stack.FORK_AFTER_CUDA,
     gpu.NCCL,
+    gpu.EXECUTION_FAILED,
     gpu.PROBABLY_DEAD_CONTEXT,
     gpu.LIBRARY_REFUSED,
     gpu.LIBRARY_FAILED,
@@ -70,6 +71,8 @@ _BY_WORDING = (
     data.UNPICKLABLE,
     data.NO_MAIN_GUARD,
     data.NESTED_WORKERS,
+    data.TOO_MANY_FILES,
+    data.OVERSIZED_SAMPLE,
     data.DATA_WORKER,
     data.LOST_PIPE,
     data.BAD_SAMPLE,
@@ -84,6 +87,8 @@ _BY_WORDING = (
     data.NAN_LOSS,
     process.HANG,
     process.PREEMPTED,
+    process.WORKER_INTERRUPTED,
+    process.INTERRUPTED_WAIT,
     process.INTERRUPTED,
     process.BUS_ERROR,
     process.ILLEGAL_INSTRUCTION,
@@ -114,7 +119,7 @@ def worded_like(line: str) -> tuple[Entry, ...]:
 def match(line: str, frames: str, *, raised: bool) -> Entry | None:
     """The entry for a line of text. If it is known to be an exception's, where it was raised may decide."""
     entry = next((entry for entry in worded_like(line) if entry.fits(frames)), None)
-    if entry is data.DAMAGED_SNAPSHOT and data.SAMPLE_RAISED.fits(frames):
+    if entry in (data.DAMAGED_SNAPSHOT, data.MISSING_KEY) and data.SAMPLE_RAISED.fits(frames):
         return data.SAMPLE_RAISED  # Samples come in the same formats as snapshots.
     if entry is None and raised:
         return next((entry for entry in _BY_PLACE if entry.fits(frames)), process.USER_ERROR)
@@ -129,7 +134,8 @@ def summarised_as(kind: str, words: str) -> Entry:
 
 def describe_frames(frames: Iterable[tuple[str, str]]) -> str:
     """Paths and function names, outermost first, in the form that `Entry.within` is written for."""
-    return "\n".join(f"{path} in {function}" for path, function in frames).replace("\\", "/").lower()
+    text = "\n".join(f"{path} in {function}" for path, function in frames)
+    return text.replace("\\", "/").replace(".pyc in ", ".py in ").lower()
 
 
 def diagnose_kind(kind: str, summary: str, evidence: Iterable[str] = ()) -> Diagnosis:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from ..catalogue import Diagnosis
 
-_NO_FAULT = {
+_NO_FAULT: dict[str, Any] = {
     "kind": None,
     "summary": "No fault found.",
     "evidence": [],

@@ -27,6 +27,7 @@ _HARMLESS_AS_WARNINGS = (
     "user-error",
     "non-finite",
 )
+_PROGRESS_LINES = 3
 _CHAINED = ("During handling of the above", "The above exception was")
 _LIBRARY_PATH = re.compile(r"-packages[/\\]|[/\\][Ll]ib(64)?[/\\]|^cupy|\.pyx$|^<(?!ipython)")
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*(e[-+]?\d+)?|nan|inf)")
@@ -74,6 +75,8 @@ def _message(place: Place) -> Finding | None:
     entry = worded or table.match("", frames, raised=raised and not traceback.is_ignored)
     if entry is None:
         return None
+    if entry.after_progress and place.follows_progress(_PROGRESS_LINES):
+        entry = entry.after_progress
     weight = entry.weight
     if _WARNING.search(line.text) and not (raised and traceback.frames):
         if entry.kind in _HARMLESS_AS_WARNINGS:

@@ -37,10 +37,19 @@ _PREFIX = re.compile(
 )
 
 
+_PROGRESS = re.compile(
+    r"^\d+(\s+(-?\d[\d.e+-]*|nan)){2,}$|\b(iter|epoch|loss|step|it/s)\w*\b.*\d|\d iters?\b|\d%", re.IGNORECASE
+)
+
+
 class Line(NamedTuple):
     text: str
     body: str
     """Without timestamps, ranks and indentation."""
+
+    def shows_progress(self) -> bool:
+        is_code_or_setting = self.body.startswith(("File ", "# ")) or self.body.endswith((",", ":", "()"))
+        return not is_code_or_setting and bool(_PROGRESS.search(self.body))
 
 
 def restore(raw: bytes) -> tuple[Line, ...]:
@@ -55,7 +64,8 @@ def _restore(raw: bytes) -> tuple[Line, ...]:
         text = _UNPRINTABLE.sub("", html.unescape(text))
     if _ESCAPED_BREAK.search(text):
         text = _ESCAPES.sub(lambda escape: _ESCAPED[escape[1]], _JSON_WRAPPING.sub("", text))
-    pieces = [piece for line in text.split("\n") for part in _unjoin(line.strip()) for piece in _chop(part.strip())]
+    parts = (part for line in text.split("\n") for part in _unjoin(line.strip()))
+    pieces = [piece for part in parts for piece in _chop(part.strip(" `"))]  # Backquotes are Markdown's.
     return tuple(Line(piece, _PREFIX.sub("", piece, count=1)) for piece in pieces)
 
 

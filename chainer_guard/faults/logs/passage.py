@@ -18,7 +18,8 @@ _CONTINUED = b"\x01"
 _VARYING = b"0123456789abcdef.,#=-+> " + _CONTINUED
 _TELLING_WORDS = (
     *("error", "exception", "fault", "_status_", "memory", "nan", "signal"),
-    *("killed", "abort", "cancelled", "stalled", "no space"),
+    *("killed", "abort", "cancelled", "stalled", "no space", "terminated", "timeout ("),
+    *("keyboardinterrupt", "invalidtype", "badzipfile"),
 )
 _TELLING_BYTES = [word.encode() for word in _TELLING_WORDS]
 # Most of a healthy log's uses of those words, and of any prose in it.
@@ -65,6 +66,11 @@ class Place:
         """The nearest first."""
         near = self._siblings[max(0, self._part - _CONTEXT) : self._part][::-1]
         return itertools.islice(itertools.chain(near, self._passage.lines_from(self._index, -1)), _CONTEXT)
+
+    def follows_progress(self, amount: int, within: int = _CONTEXT) -> bool:
+        """Whether `amount` of the last `within` lines report on training."""
+        progress = filter(Line.shows_progress, itertools.islice(self.above(), max(0, within)))
+        return len(list(itertools.islice(progress, amount))) == amount
 
     def below(self) -> Iterator[Line]:
         near = self._siblings[self._part + 1 : self._part + _CONTEXT]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from typing import BinaryIO
 
 from ..catalogue import process
@@ -12,9 +11,6 @@ from .explanation import Explanation, Mention
 from .findings import Finding, examine
 from .passage import Place, places_worth_a_look
 
-_PROGRESS = re.compile(
-    r"^\d+(\s+(-?\d[\d.e+-]*|nan)){2,}$|\b(iter|epoch|loss|step|it/s)\w*\b.*\d|\d\.?\d*%", re.IGNORECASE
-)
 _PROGRESS_LINES = 8
 """So much progress after a fault means that training survived it, or was started again."""
 
@@ -51,9 +47,7 @@ class _Story:
         # Buffered output is flushed at exit: after the traceback, but before what the destructors add.
         if finding.is_ignored or finding.weight is Weight.HINT or finding.entry is process.ABORTED:
             return False
-        between = zip(range(finding.number - self._previous_line - 1), place.above())
-        progress = (line for _, line in between if _PROGRESS.search(line.body) and not _is_code(line.body))
-        return len(list(zip(range(_PROGRESS_LINES), progress))) == _PROGRESS_LINES
+        return place.follows_progress(_PROGRESS_LINES, within=finding.number - self._previous_line - 1)
 
     def _cause(self) -> Finding:
         findings = list(self._latest.values())
@@ -75,7 +69,3 @@ class _Story:
         others.pop(cause.entry.kind, None)
         mentions = (Mention(kind, finding.evidence[0]) for kind, finding in others.items())
         return Explanation(cause.entry.diagnosis(cause.evidence), tuple(mentions), tuple(notes))
-
-
-def _is_code(text: str) -> bool:
-    return text.startswith("File ") or text.endswith((")", ",", ":"))

@@ -12,7 +12,7 @@ from .passage import Place
 
 _FRAMES = (
     re.compile(r'File "+(?P<path>[^"]*)"+, line (?:\d+|\?+)(?:,? in (?P<function>\S+))?'),
-    re.compile(r"^(?:File )?(?P<path>\S*(?:\.pyx?|\.pxi|<ipython[^>]*>))(?::\d+,)? in (?P<function>[\w.<>]+)"),
+    re.compile(r"^(?:File )?(?P<path>\S*(?:\.py[xcd]?|\.pxi|\.so|<ipython[^>]*>))(?::\d+,)? in (?P<function>[\w.<>]+)"),
     re.compile(r"^(?P<path>Cell In ?\[\d+\]), line \d+(?:, in (?P<function>\w+))?"),
 )
 _CLASS = r"(?:[A-Za-z_][\w<>]*\.)*"
