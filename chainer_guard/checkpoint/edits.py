@@ -7,7 +7,7 @@ from typing import Any
 from . import nodes
 from .kinds import MISSING
 
-_NOTED_ROOTS = ("model/", "optimizer/", "iterator/", "updater/", "extension/", "trigger/")
+_NOTED_ROOTS = ("model/", "optimizer/", "iterator/", "updater/", "extension/", "trigger/", "state/")
 
 
 class Edits:
@@ -28,6 +28,8 @@ class Edits:
             return False
         if path not in self.now and nodes.kind_of(node) in ("object", "iterator", "link", "dict"):
             return True
+        if nodes.kind_of(node) == "object" and "own" in node and path.startswith("state/"):
+            return False  # Whatever its class is called now, it decides for itself whether the state fits.
         return nodes.outline(node) == self.then[path] and self.then[path] != nodes.LAZY
 
     def note(self, path: str) -> None:

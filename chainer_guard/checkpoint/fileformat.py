@@ -54,7 +54,7 @@ def write(state: State, file: BinaryIO) -> None:
     size = max(layout.size, file.seek(0, os.SEEK_END))
     file.truncate(size)
     header = (_MAGIC, VERSION, size, manifest_offset, manifest.size)
-    checksum = _frame_checksum(file, entries, size)
+    checksum = _frame_checksum(file, _HEADER.pack(*header, 0), entries, size)
     file.seek(0)
     file.write(_HEADER.pack(*header, checksum))
 
@@ -101,7 +101,7 @@ def _manifest(file: BinaryIO) -> dict[str, Any]:
     try:
         file.seek(min(offset, size))
         manifest = json.loads(file.read(min(length, size)))
-        intact = _frame_checksum(file, manifest["arrays"], size) == checksum
+        intact = _frame_checksum(file, header, manifest["arrays"], size) == checksum
     except (ValueError, TypeError, KeyError, OverflowError, SyntaxError):
         intact = False
     if not intact:
@@ -109,8 +109,8 @@ def _manifest(file: BinaryIO) -> dict[str, Any]:
     return manifest
 
 
-def _frame_checksum(file: BinaryIO, entries: dict[str, Any], size: int) -> int:
-    digest = xxhash.xxh3_64()
+def _frame_checksum(file: BinaryIO, header: bytes, entries: dict[str, Any], size: int) -> int:
+    digest = xxhash.xxh3_64(header[:-8])
     for start, end in _gaps(entries, size):
         file.seek(start)
         for position in range(start, end, _BLOCK):

@@ -87,7 +87,7 @@ class Restore(Decoder):
                 raise CheckpointError(
                     f"{path} was a {node['class'].rpartition(':')[2]} and is now a {type(current).__name__}"
                 )
-            if not isinstance(current, chainer.training.Updater):
+            if not isinstance(current, chainer.training.Updater) and not ("own" in node and saves_only_itself(current)):
                 current = object.__new__(loaded_class(node["class"], "object" if "own" not in node else "", None))
         self._objects[path] = current
         rules = rules_for(type(current))

@@ -101,6 +101,7 @@ class Healer:
 
     def _heal(self, error: Exception, updater: Any, start: Start) -> bool:
         healing, action = self._healing_for(error), None
+        self._steps.undo(start)
         if healing is not None and _alone(updater):
             self._tries[healing] += 1
             action = self._memory_action(error, updater) if healing == _MEMORY else self._cuda_action(error)
@@ -110,7 +111,6 @@ class Healer:
             traceback.clear_frames(error.__traceback__)
         elif isinstance(self._hook, CarriedState):
             self._splitting.forget()
-        self._steps.undo(start)
         return action is not None
 
     def _memory_action(self, error: Exception, updater: Any) -> str | None:
@@ -276,5 +276,5 @@ def _halve(iterator: Any) -> None:
     iterator.batch_size = -(-iterator.batch_size // 2)
     if getattr(iterator, "_prefetch_loop", None) is not None:  # The stock MultiprocessIterator keeps its own copy.
         iterator._prefetch_loop.batch_size = iterator.batch_size
-    message = "evaluation now uses smaller batches, which may change its means a little."
+    message = "evaluation now uses smaller batches, which may change its means, and the order of random draws."
     journal.announce("inexact", message, once="evaluation split", reason="split")

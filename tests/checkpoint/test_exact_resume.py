@@ -2,10 +2,11 @@
 
 import json
 
+from tests import runs, support
+
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from tests import runs, support
 
 SEEDED = {"deadline": None, "derandomize": True, "database": None, "suppress_health_check": list(HealthCheck)}
 WHOLE_STEP_PHASES = ("load", "forward", "backward", "hook")

@@ -1,0 +1,267 @@
+"""Faults that need no restart."""
+
+import json
+
+import chainer_guard
+from chainer_guard import GuardedUpdater, GuardError
+from tests import runs, support
+
+import chainer
+import numpy as np
+import pytest
+
+
+def stock(tmp_path, **options):
+    return runs.train(tmp_path / "stock", updater="stock", guard=False, **options)
+
+
+def actions(out):
+    return [event["action"] for event in runs.events(out, "fault")]
+
+
+@pytest.mark.parametrize(
+    ("model", "phase", "fault", "action"),
+    [
+        ("lazy", "backward", "memory", "retry"),
+        ("accumulating", "backward", "memory", "retry"),
+        ("lstm", "optimizer", "memory", "roll back"),
+        ("normalised", "evaluation", "memory", "retry"),
+        ("plain", "extension", "memory", "retry"),
+        ("normalised", "forward", "nan", "retry"),
+        ("spectral", "backward", "nan", "retry"),
+        ("gan", "after optimizer", "memory", "roll back"),
+    ],
+)
+def test_a_passing_fault_changes_nothing(tmp_path, model, phase, fault, action):
+    healed = runs.train(tmp_path, (phase, 4, fault), model=model, shift="step")
+    assert actions(tmp_path) == [action]
+    assert healed == stock(tmp_path, model=model, shift="step")
+
+
+def test_a_bare_updater_heals_too(tmp_path):
+    healed = runs.train(tmp_path, ("backward", 4, "memory"), guard=False)
+    assert runs.Fault.fired
+    assert healed == stock(tmp_path)
+
+
+class Small(chainer.Chain):
+    """Runs out of memory on more than `room` samples."""
+
+    room = 99
+    sizes = None
+
+    def __init__(self):
+        super().__init__()
+        with self.init_scope():
+            self.layer = chainer.links.Linear(6, 3, initialW=np.arange(18, dtype="f").reshape(3, 6) / 20)
+
+    def forward(self, x):
+        Small.sizes.append(len(x))
+        np.empty(1 << 60 if len(x) > Small.room else 1, "B")
+        return self.layer(x)
+
+
+def small_run(out, room, steps):
+    runs.Fault.arm()
+    Small.room, Small.sizes = room, []
+    source = np.random.RandomState(0)
+    data = chainer.datasets.TupleDataset(source.randn(7, 6).astype("f"), source.randint(3, size=7).astype("i"))
+    optimizer = chainer.optimizers.SGD(0.1).setup(chainer.links.Classifier(Small()))
+    optimizer.add_hook(chainer.optimizer_hooks.WeightDecay(0.1))
+    updater = GuardedUpdater(chainer.iterators.SerialIterator(data, 7, shuffle=False), optimizer)
+    trainer = chainer_guard.guard(chainer.training.Trainer(updater, (steps, "iteration"), out=str(out)))
+    trainer.extend(chainer.training.extensions.LogReport())
+    return trainer
+
+
+def test_a_split_step_matches_the_whole_one(tmp_path):
+    whole = small_run(tmp_path / "whole", 99, 3)
+    whole.run()
+    split = small_run(tmp_path, 3, 3)
+    split.run()
+    assert actions(tmp_path) == ["retry", "split the batch in 2", "split the batch in 4"]
+    assert Small.sizes[-4:] == [2, 2, 2, 1]
+    assert "BatchNormalization" in runs.events(tmp_path, "inexact")[0]["message"]
+    first, second = (trainer.updater.get_optimizer("main") for trainer in (whole, split))
+    assert second.t == 3
+    np.testing.assert_allclose(second.target.predictor.layer.W.array, first.target.predictor.layer.W.array, atol=1e-6)
+    losses = [[entry["main/loss"] for entry in each.get_extension("LogReport").log] for each in (whole, split)]
+    np.testing.assert_allclose(*losses, rtol=1e-5)
+
+
+def test_the_split_is_remembered_and_the_whole_batch_tried_later(tmp_path):
+    first = small_run(tmp_path, 4, 400)
+    first.extend(lambda _: 1 / 0, name="crash", trigger=(150, "iteration"))
+    with pytest.raises(ZeroDivisionError):
+        first.run()
+    assert Small.sizes.count(7) == 3  # Twice at first, and once at step 100.
+    small_run(tmp_path, 99, 302).run()
+    assert Small.sizes == [4, 3] * 150 + [7, 7]
+
+
+def test_one_sample_that_does_not_fit_stops_with_the_users_own_error(tmp_path, capsys):
+    with pytest.raises(MemoryError):
+        small_run(tmp_path, 0, 3).run()
+    assert "not even one sample fits" in capsys.readouterr().err
+
+
+def test_a_custom_step_is_retried_and_then_stops(tmp_path, capsys):
+    runs.crash(tmp_path, ("forward", 4, "memory", -1), MemoryError, model="accumulating")
+    assert runs.Fault.fired == 2
+    assert "custom update_core can't be split" in capsys.readouterr().err
+    assert runs.train(tmp_path, model="accumulating") == stock(tmp_path, model="accumulating")
+
+
+def test_recurrent_state_is_not_split(tmp_path):
+    assert "carries state" in str(runs.crash(tmp_path, ("forward", 4, "memory", 2), GuardError, model="lstm"))
+    assert runs.train(tmp_path, model="lstm") == stock(tmp_path, model="lstm")
+
+
+@pytest.mark.parametrize("iterator", ["stock", "guarded"])
+def test_evaluation_goes_on_in_smaller_batches(tmp_path, iterator):
+    healed = runs.train(tmp_path, ("evaluation", 4, "memory", 2), iterator=iterator)
+    assert actions(tmp_path) == ["retry", "evaluate in batches of 2"]
+    assert all("validation/main/loss" in entry for entry in json.loads(healed["log"]))
+    assert runs.events(tmp_path, "inexact")
+
+
+@pytest.mark.parametrize(("model", "iterator"), [("normalised", "stock"), ("lstm", "guarded"), ("gan", "stock")])
+def test_a_batch_with_nan_is_skipped_and_named(tmp_path, model, iterator):
+    assert runs.train(tmp_path, poisoned=[5], model=model, iterator=iterator)["iteration"] == 12
+    skipped = runs.events(tmp_path, "skipped")
+    assert len(skipped) in (3, 4)
+    assert all(5 in event["samples"] and len(event["samples"]) == 4 for event in skipped)
+    assert "first in the input of" in skipped[0]["message"]
+    assert runs.saved_iterations(tmp_path) == [12]
+    assert model == "gan" or runs.Fault.updater.get_optimizer("main").epoch == 3
+
+
+def test_nan_that_keeps_coming_stops_with_the_layer(tmp_path):
+    error = runs.crash(tmp_path, ("forward", 4, "nan", -1), GuardError, guard={"every": (2, "iteration")})
+    assert error.kind == "non-finite"
+    assert "the input of /predictor/last (Linear)" in str(error)
+    assert runs.saved_iterations(tmp_path) == [2, 4]
+    assert runs.train(tmp_path) == stock(tmp_path)
+
+
+def test_a_corrupted_weight_is_rolled_back(tmp_path):
+    def corrupt():
+        runs.Fault.updater.get_optimizer("main").target.predictor.last.W.array[0] = np.nan
+
+    assert runs.train(tmp_path, ("after optimizer", 2, corrupt)) == stock(tmp_path)
+    assert actions(tmp_path)[-1] == "roll back"
+
+
+def test_nan_in_a_later_optimizer_is_rolled_back_and_skipped(tmp_path):
+    runs.Fault.arm()
+    trainer = runs.build(tmp_path, model="gan")
+
+    def spoil(optimizer):
+        if trainer.updater.iteration == 5:
+            optimizer.target.last.W.grad[0] = np.inf
+
+    trainer.updater.get_optimizer("maker").add_hook(spoil)
+    trainer.run()
+    assert [optimizer.t for optimizer in trainer.updater.get_all_optimizers().values()] == [11, 11]
+
+
+@pytest.mark.filterwarnings("ignore:Non finite number")
+def test_an_overflow_under_dynamic_loss_scaling_is_no_fault(tmp_path):
+    runs.train(tmp_path, ("backward", 4, "nan"), model="float16")
+    assert runs.Fault.fired == 1
+    assert not actions(tmp_path)
+
+
+def test_healing_can_be_switched_off(tmp_path, monkeypatch):
+    runs.crash(tmp_path / "a", ("forward", 4, "memory"), MemoryError, heal=["cuda", "non-finite"], guard=False)
+    monkeypatch.setenv("CHAINER_GUARD_HEAL", "none")
+    assert "NaN" in runs.train(tmp_path / "b", ("forward", 4, "nan"), guard=False)["log"]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("point", "code"), [("cublas", 13), ("launch", 999), ("memcpy", 999)])
+def test_a_cuda_error_over_a_live_context_is_retried_exactly(tmp_path, cudasim, point, code):
+    healed = runs.train(tmp_path, ("forward", 4, lambda: cudasim.fail(point, code)), device=0)
+    assert actions(tmp_path) == ["retry"]
+    assert healed == runs.train(tmp_path / "whole", device=0)
+
+
+@pytest.mark.gpu
+def test_a_cudnn_error_that_comes_back_gets_a_smaller_workspace_and_then_no_cudnn(tmp_path):
+    """No cuDNN can be had, so its error is raised by hand."""
+    cudnn_error = type("CuDNNError", (RuntimeError,), {"status": 4, "__module__": "cupy_backends.cuda.libs.cudnn"})
+    seen = []
+
+    def convolve():
+        seen.append((chainer.cuda.get_max_workspace_size() >> 20, chainer.config.use_cudnn))
+        if chainer.config.use_cudnn != "never":
+            raise cudnn_error("cuDNN Error: CUDNN_STATUS_INTERNAL_ERROR")
+
+    try:
+        runs.train(tmp_path, ("forward", 4, convolve, 4), device=0)
+    finally:
+        chainer.cuda.set_max_workspace_size(8 << 20)
+        chainer.global_config.use_cudnn = "auto"
+    assert [size for size, _ in seen[:3]] == [8, 8, 1]
+    assert seen[3][1] == "never"
+
+
+@pytest.mark.gpu
+def test_a_dead_context_is_resumed_from_memory(tmp_path, cudasim):
+    dying = "import sys, cudasim; from tests import runs\n"
+    dying += "runs.train(sys.argv[1], ('forward', 6, lambda: cudasim.fail('cublas', 13, sticky=True)), device=0)"
+    assert support.python(dying, tmp_path, check=False).returncode == 1
+    assert [event["kind"] for event in runs.events(tmp_path, "fault")] == ["dead-context"]
+    assert runs.saved_iterations(tmp_path)
+    assert runs.train(tmp_path, device=0) == runs.train(tmp_path / "whole", device=0)
+
+
+@pytest.mark.gpu
+def test_the_nan_check_synchronises_once_a_step(tmp_path, cudasim):
+    def waits(heal):
+        runs.Fault.arm()
+        updater = runs.build(tmp_path, device=0, heal=heal, guard=False).updater
+        updater.update()
+        before = cudasim.calls("sync")
+        updater.update()
+        return cudasim.calls("sync") - before
+
+    assert waits(True) - waits(False) <= 1
+    runs.train(tmp_path, ("backward", 4, "nan"), device=0)
+    assert actions(tmp_path) == ["retry"]
+
+
+@pytest.mark.gpu
+def test_gpu_random_numbers_differ_between_steps_and_follow_the_scripts_seed(tmp_path):
+    def draws(seed):
+        found = []
+        draw = lambda: found.append(tuple(chainer.cuda.cupy.random.rand(3).tolist()))  # noqa: E731
+        runs.train(tmp_path, ("forward", 0, draw, -1), device=0, seed=seed, guard=False)
+        return found
+
+    assert draws(0) == draws(0)
+    assert len({*draws(0), *draws(1)}) == 2 * runs.STEPS
+
+
+VOXRESNET = """
+import json, chainer_guard, chainer, numpy as np
+from chainer_guard import models
+source = np.random.RandomState(0)
+labels = source.randint(3, size=(8, 8, 8, 8)).astype("i")
+data = chainer.datasets.TupleDataset(labels[:, None].astype("f"), labels)
+optimizer = chainer.optimizers.Adam(0.02).setup(models.VoxResNetLoss(models.VoxResNet(3, width=4)))
+updater = chainer_guard.GuardedUpdater(chainer_guard.iterators.SerialIterator(data, 8), optimizer, device=0)
+losses = []
+for _ in range(3):
+    updater.update()
+    losses.append(float(optimizer.target(*updater.converter(data[:1], updater.device)).array))
+print(json.dumps(losses))
+"""
+
+
+@pytest.mark.gpu
+def test_voxresnet_trains_on_a_gpu_too_small_for_its_batch(cudasim):
+    done = support.python(VOXRESNET, env={"CUDASIM_GPUS": "3"})
+    assert "split the batch" in done.stderr
+    losses = json.loads(done.stdout)
+    assert losses[-1] < losses[0]
