@@ -24,10 +24,17 @@ def load(
     keep_going: bool,
     before: Callable[[int, int], None] | None = None,
     lost: Mapping[int, str] | None = None,
+    sink: Callable[[Any], None] | None = None,
 ) -> Loaded:
-    """Read a span. `before` gets each sample's seed and place; `lost` says why a place isn't to be tried again."""
+    """Read a span.
+
+    Args:
+        before: Gets each sample's seed and place.
+        lost: Places that aren't to be tried again, and why.
+        sink: Gets the samples, in place of the result.
+    """
     loaded = Loaded([], {})
-    add, seed = loaded.samples.append, span.seed
+    add, seed = sink or loaded.samples.append, span.seed
     for place, index in enumerate(span.indices, span.start):
         if before:
             before(seed, place)

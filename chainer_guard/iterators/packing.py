@@ -1,110 +1,86 @@
-"""Samples as bytes. Pickling arrays one by one is slow, so each field's arrays are laid side by side instead."""
+"""Samples and exceptions as bytes. Arrays are copied once, while still in the cache, and are read where they lie."""
 
 from __future__ import annotations
 
 import contextlib
+import io
 import os
 import pickle
 import struct
 import traceback
 from multiprocessing.reduction import ForkingPickler
-from typing import Any, Sequence
+from typing import Any, Mapping
 
 import numpy
 
 from .loading import Loaded
+from .slots import Buffer
 
 _ALIGNMENT = 64
 _TRAILER = struct.Struct("q")
-_NUMBERS = "biufc"
+_SCALARS = frozenset(numpy.dtype(code).type for code in "?bBhHiIlLqQefdFD")
+# The newest protocol that numbers its memo explicitly, so that each sample can start with an empty one.
+_PROTOCOL = 3
 
 
-class Parcel:
-    """Arrays, then a pickled description of them and of all else, then that description's offset."""
+class Parcel(ForkingPickler):
+    """Fills a buffer with arrays, then a pickled description of them and of all else, then that one's offset."""
 
-    def __init__(self, loaded: Loaded, start: int) -> None:
+    def __init__(self, buffer: Buffer) -> None:
+        self._stream = io.BytesIO()
+        super().__init__(self._stream, _PROTOCOL)
+        self._buffer = buffer
+        self._pieces: list[tuple[Any, Any, Any]] = []
+        self._count = self._end = 0
+
+    def add(self, sample: Any) -> None:
+        before = self._stream.tell()
         try:
-            self._plan(loaded)
+            self.dump(sample)
         except Exception:
-            self._plan(_without_unpicklable(loaded, start))
+            self._stream.truncate(self._stream.seek(before))
+            raise
+        finally:
+            self.clear_memo()
+        self._count += 1
 
-    def write(self, memory: numpy.ndarray) -> None:
-        for offset, arrays in self._blocks:
-            first = arrays[0]
-            # Joined along their first axis, they lie just as they would if stacked.
-            shape = (len(arrays) * len(first), *first.shape[1:])
-            numpy.concatenate(arrays, out=numpy.ndarray(shape, first.dtype, memory, offset))  # type: ignore[arg-type]
-        memory[self._end : self.size] = numpy.frombuffer(self._description, numpy.uint8)
+    def persistent_id(self, value: Any) -> int | None:
+        """Pickle asks about every object, however deep. NumPy's own pickles are several times slower."""
+        kind = type(value)
+        if kind is numpy.ndarray and value.dtype.type in _SCALARS:
+            offset = self._end
+            self._end += -(-value.nbytes // _ALIGNMENT) * _ALIGNMENT
+            numpy.ndarray(value.shape, value.dtype, self._buffer.holding(self._end), offset)[...] = value
+            self._pieces.append((value.shape, value.dtype, offset))
+        elif kind in _SCALARS:
+            self._pieces.append((None, kind, value.item()))
+        else:
+            return None
+        return len(self._pieces) - 1
 
-    def _plan(self, loaded: Loaded) -> None:
-        self._blocks: list[tuple[int, Sequence[numpy.ndarray]]] = []
-        self._end = 0
-        form, columns = _to_columns(loaded.samples)
-        failures = {place: _pack_error(error) for place, error in loaded.failures.items()}
-        description = form, [self._plan_column(column) for column in columns], failures
-        self._description = bytes(ForkingPickler.dumps(description)) + _TRAILER.pack(self._end)
-        self.size = self._end + len(self._description)
+    def close(self, failures: Mapping[int, BaseException]) -> int:
+        """The number of bytes filled."""
+        errors = {place: _pack_error(error) for place, error in failures.items()}
+        description = pickle.dumps((self._pieces, self._stream.getvalue(), self._count, errors))
+        tail = numpy.frombuffer(description + _TRAILER.pack(self._end), numpy.uint8)
+        size = self._end + len(tail)
+        self._buffer.holding(size)[self._end : size] = tail
+        return size
 
-    def _plan_column(self, column: Sequence[Any]) -> tuple[str, Any]:
-        kinds = set(map(type, column))
-        if kinds == {numpy.ndarray}:
-            forms = {(array.shape, array.dtype) for array in column}
-            if all(dtype.kind in _NUMBERS and shape for shape, dtype in forms):
-                groups = [column] if len(forms) == 1 else [[array] for array in column]
-                return "arrays", [self._place(group) for group in groups]
-        elif len(kinds) == 1 and isinstance(column[0], numpy.generic) and column[0].dtype.kind in _NUMBERS:
-            return "items", numpy.array(column)
-        return "items", column
 
-    def _place(self, arrays: Sequence[numpy.ndarray]) -> tuple[Any, ...]:
-        offset, first = self._end, arrays[0]
-        self._blocks.append((offset, arrays))
-        self._end += -(-len(arrays) * first.nbytes // _ALIGNMENT) * _ALIGNMENT
-        return (len(arrays), *first.shape), first.dtype.str, offset
+class _Unpickler(pickle.Unpickler):
+    """Unlike its base, it takes attributes on every Python."""
 
 
 def unpack(memory: Any) -> Loaded:
     """The arrays are views of `memory`."""
     (end,) = _TRAILER.unpack(memory[-_TRAILER.size :])
-    form, described, failures = pickle.loads(memory[end : -_TRAILER.size])
-    columns = [
-        [row for shape, dtype, at in content for row in numpy.ndarray(shape, dtype, memory, at)]
-        if kind == "arrays"
-        else list(content)
-        for kind, content in described
-    ]
-    return Loaded(_to_samples(form, columns), {place: _unpack_error(*error) for place, error in failures.items()})
-
-
-def _to_columns(samples: list[Any]) -> tuple[Any, list[Sequence[Any]]]:
-    """The samples' common form (tuple, list, or a dictionary's keys; else None), and their fields."""
-    kinds = set(map(type, samples))
-    if kinds in ({tuple}, {list}) and len(set(map(len, samples))) == 1 and 0 < len(samples[0]) <= 32:
-        return kinds.pop(), list(zip(*samples))
-    if kinds == {dict} and samples[0] and len(set(map(tuple, samples))) == 1:
-        return list(samples[0]), list(zip(*(sample.values() for sample in samples)))
-    return None, [samples]
-
-
-def _to_samples(form: Any, columns: list[list[Any]]) -> list[Any]:
-    if form is None:
-        return columns[0]
-    if isinstance(form, list):
-        return [dict(zip(form, fields)) for fields in zip(*columns)]
-    return list(map(form, zip(*columns)))
-
-
-def _without_unpicklable(loaded: Loaded, start: int) -> Loaded:
-    kept = Loaded([], dict(loaded.failures))
-    places = range(start, start + len(loaded.samples) + len(loaded.failures))
-    for place, sample in zip((place for place in places if place not in loaded.failures), loaded.samples):
-        try:
-            ForkingPickler.dumps(sample)
-        except Exception as error:
-            kept.failures[place] = error
-        else:
-            kept.samples.append(sample)
-    return kept
+    pieces, stream, count, errors = pickle.loads(memory[end : -_TRAILER.size])
+    values = [kind(item) if shape is None else numpy.ndarray(shape, kind, memory, item) for shape, kind, item in pieces]
+    reader = _Unpickler(io.BufferedReader(io.BytesIO(stream)))  # type: ignore[arg-type]
+    reader.persistent_load = values.__getitem__  # type: ignore[assignment, method-assign]
+    samples = [reader.load() for _ in range(count)]
+    return Loaded(samples, {place: _unpack_error(*error) for place, error in errors.items()})
 
 
 class WorkerTraceback(Exception):

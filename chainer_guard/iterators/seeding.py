@@ -65,9 +65,9 @@ def _same(one: Any, other: Any) -> bool:
     return numpy.array_equal(one, other) if isinstance(one, numpy.ndarray) else one == other
 
 
-def sample_seeder(dataset: Any) -> Callable[[int, int], None]:
+def sample_seeder(dataset: Any, python: bool = True) -> Callable[[int, int], None]:
     """For a worker process: a function of seed and place that seeds every generator the dataset can reach."""
-    seeders = [_seeder(generator) for generator in (_NUMPY, _PYTHON, *generators_of(dataset))]
+    seeders = [_seeder(generator) for generator in (_NUMPY, *generators_of(dataset), *[_PYTHON] * python)]
 
     def seed_sample(seed: int, place: int) -> None:
         # One word, because NumPy takes six times as long over a longer seed. An odd factor makes it a

@@ -15,10 +15,9 @@ from typing import Any, NamedTuple
 
 import numpy
 
-from .packing import Parcel
-
 # Beyond this many, the caller is keeping batches, and gets copies.
 _MOST_LENT = 8
+_LEAST_BYTES = 1 << 20
 
 
 class Receipt(NamedTuple):
@@ -66,31 +65,39 @@ class Slots:
         return view
 
 
-class Sender:
-    """The worker's side."""
+class Buffer:
+    """The worker's side of one slot. It grows as needed, and keeps its contents."""
 
-    def __init__(self, connection: Any) -> None:
-        self._connection = connection
-        self._memory: dict[int, mmap.mmap] = {}
-
-    def send(self, slot: int, parcel: Parcel, seconds: float) -> None:
-        too_small = len(self._memory.get(slot, b"")) < parcel.size
-        descriptor = self._renew(slot, parcel.size) if too_small else None
-        content = bytearray(parcel.size) if too_small and descriptor is None else None
-        parcel.write(numpy.frombuffer(self._memory[slot] if content is None else content, numpy.uint8))
-        self._connection.send((Receipt(parcel.size, descriptor is not None, content), seconds))
-        if descriptor is not None:
-            reduction.send_handle(self._connection, descriptor, 0)
-            os.close(descriptor)
-
-    def _renew(self, slot: int, size: int) -> int | None:
-        descriptor = None
+    def __init__(self) -> None:
+        self._memory = numpy.empty(0, numpy.uint8)
+        self._grown = False
         try:
-            descriptor = os.memfd_create("chainer-guard-batch")
-            os.ftruncate(descriptor, 2 * size)  # Room for ragged batches. Untouched pages cost nothing.
-            self._memory[slot] = mmap.mmap(descriptor, 0)
-        except (AttributeError, OSError):  # Not Linux, or a limit on the size of files.
-            if descriptor is not None:
-                os.close(descriptor)
-            return None
-        return descriptor
+            self._descriptor: int | None = os.memfd_create("chainer-guard-batch")
+        except (AttributeError, OSError):
+            self._descriptor = None
+
+    def holding(self, size: int) -> numpy.ndarray:
+        if size > len(self._memory):
+            self._grow(max(4 * size, _LEAST_BYTES))  # Untouched pages cost nothing.
+        return self._memory
+
+    def send(self, connection: Any, size: int, seconds: float) -> None:
+        if self._descriptor is None:
+            connection.send((Receipt(size, False, bytearray(self._memory[:size].data)), seconds))
+            return
+        connection.send((Receipt(size, self._grown, None), seconds))
+        if self._grown:
+            reduction.send_handle(connection, self._descriptor, 0)
+            self._grown = False
+
+    def _grow(self, size: int) -> None:
+        if self._descriptor is not None:
+            try:
+                os.ftruncate(self._descriptor, size)
+                self._memory, self._grown = numpy.frombuffer(mmap.mmap(self._descriptor, 0), numpy.uint8), True
+                return
+            except OSError:  # A limit on the size of files applies here too.
+                os.close(self._descriptor)
+                self._descriptor = None
+        old, self._memory = self._memory, numpy.empty(size, numpy.uint8)
+        self._memory[: len(old)] = old

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import gc
 import os
+import random
 import signal
 import sys
 import threading
@@ -12,17 +14,18 @@ import time
 from typing import Any, Callable
 
 from ..faults import crash
-from . import packing
 from .loading import load, name_sample
 from .order import Span
+from .packing import Parcel
 from .pool import BETWEEN_SAMPLES
 from .seeding import sample_seeder
-from .slots import Sender
+from .slots import Buffer
 
 # A terminal and a batch scheduler signal every process. The trainer needs its workers to finish its step.
 IGNORED_SIGNALS = [
     getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGHUP") if hasattr(signal, name)
 ]
+_LIGHT_SECONDS = 200e-6
 
 
 def serve(dataset: Any, keep_going: bool, connection: Any, lifeline: Any, place_cell: Any) -> None:
@@ -30,27 +33,49 @@ def serve(dataset: Any, keep_going: bool, connection: Any, lifeline: Any, place_
     _ignore_signals()
     _end_with_parent(lifeline)
     crash.register_worker()
-    before_sample = _preparer(dataset, place_cell)
-    sender = Sender(connection)
+    reader = _Reader(dataset, keep_going, place_cell)
+    buffers: dict[int, Buffer] = collections.defaultdict(Buffer)
     place_cell[0] = BETWEEN_SAMPLES
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
             slot, seed, start, indices, lost = connection.recv()
             began = time.monotonic()
-            loaded = load(dataset, Span(seed, start, indices), keep_going, before_sample, lost)
-            place_cell[0] = BETWEEN_SAMPLES
-            sender.send(slot, packing.Parcel(loaded, start), time.monotonic() - began)
+            size = reader.read(Span(seed, start, indices), lost, buffers[slot])
+            buffers[slot].send(connection, size, time.monotonic() - began)
 
 
-def _preparer(dataset: Any, place_cell: Any) -> Callable[[int, int], None]:
-    seed_sample = sample_seeder(dataset)
+class _Reader:
+    """Seeding Python's generator takes as long as a light sample does, and few datasets use it.
 
-    def before_sample(seed: int, place: int) -> None:
-        place_cell[0] = place
-        seed_sample(seed, place)
-        name_sample(seed, place)
+    So for light samples it is left out, and a span that does turn out to use it is read again, properly seeded.
+    """
 
-    return before_sample
+    def __init__(self, dataset: Any, keep_going: bool, place_cell: Any) -> None:
+        self._dataset, self._keep_going, self._place_cell = dataset, keep_going, place_cell
+        self._seed_all, self._seed_others = sample_seeder(dataset), sample_seeder(dataset, python=False)
+        self._light = self._uses_python = False
+
+    def read(self, span: Span, lost: dict[int, str], buffer: Buffer) -> int:
+        if self._light and not self._uses_python:
+            before = random.getstate()
+            size = self._read(span, lost, buffer, self._seed_others)
+            if random.getstate() == before:
+                return size
+            self._uses_python = True
+        return self._read(span, lost, buffer, self._seed_all)
+
+    def _read(self, span: Span, lost: dict[int, str], buffer: Buffer, seed_sample: Callable[[int, int], None]) -> int:
+        place_cell, parcel, began = self._place_cell, Parcel(buffer), time.perf_counter()
+
+        def before_sample(seed: int, place: int) -> None:
+            place_cell[0] = place
+            seed_sample(seed, place)
+            name_sample(seed, place)
+
+        failures = load(self._dataset, span, self._keep_going, before_sample, lost, parcel.add).failures
+        place_cell[0] = BETWEEN_SAMPLES
+        self._light = time.perf_counter() - began < _LIGHT_SECONDS * len(span.indices)
+        return parcel.close(failures)
 
 
 def _ignore_signals() -> None:

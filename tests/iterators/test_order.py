@@ -176,6 +176,17 @@ def test_augmentations_depend_on_the_seed_alone_and_never_repeat(shuffle):
     assert len(set(draws)) == len(draws) == 800
 
 
+def test_a_rare_draw_from_pythons_generator_is_seeded_too():
+    def samples(**options):
+        numpy.random.seed(0)
+        dataset = chainer.datasets.TransformDataset(range(4000), lambda index: index % 997 == 996 and random.random())
+        with processes(dataset, 100, repeat=False, shuffle=False, **options) as iterator:
+            return [sample for batch in iterator for sample in batch if sample]
+
+    assert len(set(samples())) == 4
+    assert samples(n_processes=1) == samples(n_processes=3)
+
+
 def test_each_iterator_and_each_pass_has_its_own_augmentations():
     with processes(Augmented(), 10, False, False) as one, processes(Augmented(), 10, False, False) as other:
         passes = [next(one), next(other)]

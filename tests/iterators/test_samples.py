@@ -34,6 +34,7 @@ FORMS = {
     "mixed types": lambda i: (grid(i, 2).astype("fi"[i % 2]), [numpy.int8, numpy.float32][i % 2](i)),
     "named": lambda i: Pair(grid(i, 2), i),
     "unusual": lambda i: (numpy.array([i, "a"], object), numpy.array(["ab"] * i), numpy.ma.masked_less(grid(i, 3), 2)),
+    "shared": lambda i: (text := f"name {i}", text, [numpy.float16(i), numpy.complex64(i), numpy.uint64(2**64 - 1)]),
     "big-endian": lambda i: grid(i, 3).astype(">f4"),
 }
 
