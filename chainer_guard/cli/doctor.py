@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import argparse
 import json
-import math
 import os
 import re
 import sys
+import threading
 
 from ..faults.doctor import Check, Request, Status, examine
 
@@ -38,7 +38,7 @@ def main(arguments: argparse.Namespace) -> int:
 
 def _seconds(text: str) -> float:
     try:
-        if 0 < float(text) < math.inf:
+        if 0 < float(text) < threading.TIMEOUT_MAX:
             return float(text)
     except ValueError:
         pass

@@ -55,6 +55,7 @@ FAULTS = {
     ],
     "host-memory": [
         TABLE + "Killed\n",
+        "Killedotal [#####.....] 50.00%\n",
         "job.sh: line 9: 4242 Killed                  python fit.py\n",
         raised("MemoryError"),
         raised("numpy.core._exceptions._ArrayMemoryError: Unable to allocate 9.0 GiB for an array with shape (9,)"),

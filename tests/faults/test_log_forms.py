@@ -96,6 +96,11 @@ def test_truncated_gzip_is_read_as_far_as_it_goes():
     assert "cut short" in explanation.notes[0]
 
 
+def test_empty_log_gets_a_hint():
+    explanation = explain("")
+    assert explanation.diagnosis is None and "2>&1" in explanation.notes[0]
+
+
 def test_checkpoint_is_not_taken_for_a_healthy_log():
     with pytest.raises(GuardError, match="chainer-guard inspect"):
         explain(b"\x89HDF\r\n\x1a\n" + bytes(100))

@@ -211,7 +211,7 @@ _LOSS_IS = r"loss[\w/]*[\"']?(\s*[:=]\s*|\s+(is |became )?)(variable\(|array\(|t
 NAN_LOSS = replace(
     NON_FINITE,
     summary="The loss became NaN or infinite.",
-    signs=(rf"{_LOSS_IS}nan\b", rf"^(?!.*(best|min|lowest|prev)).*{_LOSS_IS}inf(inity)?\b"),
+    signs=(rf"{_LOSS_IS}nan\b", rf"^(?!.*(best|min|max|lowest|prev)).*{_LOSS_IS}inf(inity)?\b"),
     weight=Weight.HINT,
 )
 

@@ -165,6 +165,7 @@ LIBRARY_FAILED = Entry(
         r"cufft_(internal_error|exec_failed|setup_failed)",
         r"cu(dnn|blas|rand|solver|sparse)error\b",
         r"cublas runtime error",
+        r"(error|loop): cudnn error",
         r"(could not|cannot|failed to) create cu(dnn|blas) handle",
         r"cudnn failed to initialize",
         r"unable to find a valid cudnn algorithm",
@@ -237,7 +238,7 @@ NCCL = Entry(
         ),
     ),
     signs=(
-        r"nccl_?(error|status_(?!success))",
+        r"\bncclerror|nccl_status_(?!success)|\bnccl_error_\w+:",
         r"nccl (error|failure)",
         r"nccl_(invalid_|unhandled_)",
         r"nccl(unhandledcuda|system|internal|remote)error",

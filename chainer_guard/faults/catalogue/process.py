@@ -25,8 +25,8 @@ def _ended_by(name: str, *numbers: int) -> tuple[str, ...]:
 
 def _shell_says(words: str) -> tuple[str, ...]:
     return (
-        rf"^({words})(: \d+)?( \(core dumped\))?$",
-        rf"(line \d+: +\d+|\[\d+\][-+]?( +\d+)?|task \d+:) +({words})\b",
+        rf"^({words})(: \d+)?( \([^()]+\))?$",
+        rf"(line \d+: +\d+|\[\d+\][-+]?( +\d+)?|task \d+:|zsh:|make: .{0, 60}\]) +({words})\b",
     )
 
 
@@ -72,7 +72,13 @@ KILLED = Entry(
         _HOST_CAUSES[1],
         Cause("A person or a scheduler killed it.", "Look at the scheduler's record, and run the same command again."),
     ),
-    signs=(*_shell_says("killed"), *_ended_by("kill", 9), r"[\]\d.%)]\s*killed$", r"killed by signal: killed"),
+    signs=(
+        *_shell_says("killed|強制終了|已杀死"),
+        r"^killed(otal |poch | ?)\[[#.]{5}",  # Written over a progress bar.
+        *_ended_by("kill", 9),
+        r"[\]\d.%)]\s*killed$",
+        r"killed by signal: killed",
+    ),
     weight=Weight.AFTERMATH,
     certain=False,
 )
@@ -96,6 +102,7 @@ NATIVE_CRASH = Entry(
     signs=(
         r"segmentation (fault|violation)",
         r"segfault at",
+        r"セグメンテーション(違反|フォ)|段错误",
         r"fatal python error: (?!aborted|bus error|illegal)",
         r"windows fatal exception",
         r"python\.exe has stopped working",
@@ -119,7 +126,7 @@ ABORTED = replace(
         r"abort trap",
         r"terminate called (after|without)",
         r"\*\*\* (process received signal|check failure stack trace|aborted at)",
-        *_shell_says("aborted"),
+        *_shell_says("aborted|中止|已放弃"),
         *_ended_by("abrt", 6),
     ),
     weight=Weight.AFTERMATH,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from . import gpu, stack
+from . import gpu, placement, stack
 from .diagnosis import Recovery
 from .entry import Entry
 
@@ -22,11 +22,11 @@ _UNKNOWN = 999
 # The runtime and the driver have shared their codes since CUDA 10.1.
 CUDA = {
     2: gpu.OUT_OF_MEMORY,
-    3: stack.FORK_AFTER_CUDA,
-    46: stack.GPU_BUSY,
+    3: placement.FORK_AFTER_CUDA,
+    46: placement.GPU_BUSY,
     100: stack.NO_GPU,
-    101: stack.BAD_DEVICE,
-    216: stack.GPU_BUSY,
+    101: placement.BAD_DEVICE,
+    216: placement.GPU_BUSY,
     702: gpu.KERNEL_TIMEOUT,
     _UNKNOWN: replace(gpu.CUDA_CALL_FAILED, recovery=Recovery.OTHER_GPU, causes=stack.KERNEL_LOAD_FAILED.causes),
     **dict.fromkeys((34, 35, 802, 803, 804), stack.DRIVER),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Iterable
 
-from . import data, gpu, process, stack
+from . import data, gpu, packages, placement, process, stack
 from .diagnosis import Diagnosis
 from .entry import Entry
 
@@ -18,8 +18,8 @@ KINDS: dict[str, Entry] = {
         gpu.LIBRARY_FAILED,
         stack.KERNEL_COMPILE,
         stack.CUDA_SETUP,
-        stack.BAD_DEVICE,
-        stack.FORK_AFTER_CUDA,
+        placement.BAD_DEVICE,
+        placement.FORK_AFTER_CUDA,
         gpu.NCCL,
         data.DATA_WORKER,
         data.BAD_SAMPLE,
@@ -29,7 +29,7 @@ KINDS: dict[str, Entry] = {
         process.NATIVE_CRASH,
         process.HANG,
         process.PREEMPTED,
-        stack.PYTHON_STACK,
+        packages.PYTHON_STACK,
         process.USER_ERROR,
     )
 }
@@ -55,19 +55,20 @@ _BY_WORDING = (
     stack.MISSING_LIBRARY,
     stack.CUDA_SETUP,
     stack.KERNEL_COMPILE,
-    stack.GPU_BUSY,
-    stack.BAD_DEVICE,
-    stack.MIXED_DEVICES,
-    stack.FORK_AFTER_CUDA,
+    placement.GPU_BUSY,
+    placement.BAD_DEVICE,
+    placement.MIXED_DEVICES,
+    placement.FORK_AFTER_CUDA,
     gpu.NCCL,
     gpu.EXECUTION_FAILED,
     gpu.PROBABLY_DEAD_CONTEXT,
     gpu.LIBRARY_REFUSED,
     gpu.LIBRARY_FAILED,
     gpu.CUDA_CALL_FAILED,
-    stack.BINARY_MISMATCH,
-    stack.PYTHON_STACK,
-    stack.DEVICE_ARGUMENT,
+    packages.BINARY_MISMATCH,
+    packages.PYTHON_STACK,
+    placement.DEVICE_ARGUMENT,
+    placement.DEVICE_LIST,
     data.UNPICKLABLE,
     data.NO_MAIN_GUARD,
     data.NESTED_WORKERS,
@@ -102,7 +103,7 @@ _BY_PLACE = (
     gpu.NCCL_MASKED,
     stack.KERNEL_COMPILE_MASKED,
     stack.CUPY_IMPORT,
-    stack.CHAINER_IMPORT,
+    packages.CHAINER_IMPORT,
     data.SNAPSHOT_RAISED,
     data.SAMPLE_RAISED,
     data.LOADER_FAILED,

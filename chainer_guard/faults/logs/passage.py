@@ -17,13 +17,13 @@ _CONTINUED = b"\x01"
 """Starts a line that a carriage return began, and that doesn't count in line numbers."""
 _VARYING = b"0123456789abcdef.,#=-+> " + _CONTINUED
 _TELLING_WORDS = (
-    *("error", "exception", "fault", "_status_", "memory", "nan", "signal"),
-    *("killed", "abort", "cancelled", "stalled", "no space", "terminated", "timeout ("),
-    *("keyboardinterrupt", "invalidtype", "badzipfile"),
+    *("error", "exception", "fault", "_status_", "nan", "signal", "abort", "terminated", "timeout ("),
+    *("killed", "cancelled", "stalled", "keyboardinterrupt", "invalidtype", "badzipfile"),
 )
-_TELLING_BYTES = [word.encode() for word in _TELLING_WORDS]
+# Each costs a pass over the text, so those that end alike share one.
+_TELLING_BYTES = {b"lled" if word.endswith("lled") else word.encode() for word in _TELLING_WORDS}
 # Most of a healthy log's uses of those words, and of any prose in it.
-_HARMLESS = re.compile(r"default|(?<=[a-z])nan|nan(?=[a-z])|(?<![a-z])(?:error|memory)\w*\W{0,3}\d+\.\d")
+_HARMLESS = re.compile(r"default|(?<=[a-z])nan|nan(?=[a-z])|(?<![a-z])error\w*\W{0,3}\d+\.\d")
 
 
 class Passage:

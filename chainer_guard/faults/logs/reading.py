@@ -38,6 +38,8 @@ def chunks(stream: BinaryIO, note: Callable[[str], None]) -> Iterator[bytes]:
     compression = next((name for magic, name in _COMPRESSIONS.items() if head.startswith(magic)), None)
     raw = _decompressed(whole, compression, note) if compression else iter(lambda: whole.read(CHUNK), b"")
     first = next(raw, b"")
+    if not first:
+        note("The log is empty. Errors go to standard error: capture it too, as in `python train.py 2>&1`.")
     for magic, what in _NOT_LOGS.items():
         if first.startswith(magic):
             raise GuardError(f"this is not a log: it is {what}.")

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from typing import BinaryIO
 
-from ..catalogue import process
+from ..catalogue import Recovery, process
 from ..catalogue.entry import Weight
 from . import reading
 from .explanation import Explanation, Mention
 from .findings import Finding, examine
 from .passage import Place, places_worth_a_look
 
+_IN_PROCESS = (Recovery.RETRY, Recovery.ROLL_BACK)
 _PROGRESS_LINES = 8
 """So much progress after a fault means that training survived it, or was started again."""
 
@@ -42,8 +43,12 @@ class _Story:
             self._previous_line = finding.number
 
     def _begins_anew(self, finding: Finding, place: Place) -> bool:
+        cause = self._cause()
         if finding.weight is Weight.VERDICT:
-            return True
+            repeats = cause.weight is Weight.VERDICT and cause.entry is finding.entry
+            return not (repeats and "Diagnosis [" in finding.evidence[0])
+        if cause.weight is Weight.VERDICT and cause.entry.recovery in _IN_PROCESS and _is_sudden_end(finding):
+            return True  # The guard had healed that one, and had no chance to report this one.
         # Buffered output is flushed at exit: after the traceback, but before what the destructors add.
         if finding.is_ignored or finding.weight is Weight.HINT or finding.entry is process.ABORTED:
             return False
@@ -69,3 +74,7 @@ class _Story:
         others.pop(cause.entry.kind, None)
         mentions = (Mention(kind, finding.evidence[0]) for kind, finding in others.items())
         return Explanation(cause.entry.diagnosis(cause.evidence), tuple(mentions), tuple(notes))
+
+
+def _is_sudden_end(finding: Finding) -> bool:
+    return finding.entry.kind in ("host-memory", "native-crash", "preempted") and finding.entry is not process.ABORTED

@@ -98,7 +98,7 @@ def may_be_exception(line: Line) -> bool:
 def is_exception(line: Line, traceback: Traceback) -> bool:
     """Whether this is the line that names an exception. An unusual name counts only right after a frame."""
     if _USUAL_EXCEPTION.match(line.body):
-        return True
+        return ":" in line.body or bool(traceback.frames)  # Chainer has functions with names like MeanSquaredError.
     return bool(traceback.frames) and traceback.distance <= 1 and may_be_exception(line)
 
 

@@ -1,0 +1,60 @@
+"""Faults of Python's own stack: Chainer, NumPy and setuptools."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from .diagnosis import Cause, Recovery
+from .entry import Entry, Weight
+
+PYTHON_STACK = Entry(
+    "python-stack",
+    "Chainer doesn't install or import on this Python, NumPy or setuptools.",
+    Recovery.STOP,
+    (
+        Cause(
+            "Chainer predates this NumPy, Python or setuptools, which have removed things that it uses.",
+            "Put `import chainer_guard` before `import chainer`, or start the script with `chainer-guard run`.",
+        ),
+        Cause("Chainer isn't installed here, or its source doesn't build.", "Run `chainer-guard install`."),
+    ),
+    signs=(
+        r"no module named \W?(chainer|chainermn|pkg_resources|distutils|numpy\.distutils|imp)\b",
+        r"`np\.\w+` was removed in the numpy",
+        r"module \Wnumpy\W has no attribute \W(sctypes|bool|int|float|object|str|complex|asscalar|\w+_|product)\W",
+        r"module \Wcollections\W has no attribute \W(iterable|sequence|mapping|mutable|callable)",
+        r"cannot import name \W\w+\W from \W(collections|pkg_resources|distutils)\W",
+        r"module \W(pkgutil\W has no attribute \Wimpimporter|inspect\W has no attribute \Wgetargspec)",
+        r"descriptors cannot (not )?be created directly",
+        r"unable to avoid copy while creating an array",
+        r"(failed building wheel for|failed to build) \W?chainer\b",
+    ),
+)
+BINARY_MISMATCH = Entry(
+    "python-stack",
+    "A compiled package was built for another NumPy.",
+    Recovery.STOP,
+    (
+        Cause(
+            "NumPy was upgraded or downgraded under it.",
+            "Reinstall the package in the traceback's last frame: pip install --force-reinstall --upgrade PACKAGE.",
+        ),
+    ),
+    signs=(
+        r"error: numpy\.\w+ (size changed|has the wrong size)",
+        r"numpy\._?core\.multiarray failed to import",
+        r"importing the (multiarray numpy extension module|numpy c-extensions) failed",
+        r"compiled (using numpy 1\.x cannot|against (api|abi) version)",
+    ),
+)
+CHAINER_IMPORT = replace(
+    PYTHON_STACK,
+    signs=(),
+    within=(
+        r"chainer(/testing)?/__init__\.py in <module>",
+        r"chainer/_environment_check",
+        r"(numpy|pkg_resources|setuptools)/__init__\.py in <module>",
+        r"chainer[^/\n]*/setup\.py",
+    ),
+    weight=Weight.SYMPTOM,
+)
