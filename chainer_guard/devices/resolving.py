@@ -147,7 +147,10 @@ def _check_gpu(number: int) -> None:
 
 
 def _check_together(devices: tuple[Any, ...]) -> None:
-    gpus = [device.name for device in devices if device.name.startswith(("@cupy", "cuda"))]
+    from chainer.backend import ChainerxDevice, GpuDevice
+
+    names = [device.name for device in devices if isinstance(device, (GpuDevice, ChainerxDevice))]
+    gpus = [name for name in names if not name.startswith("native")]
     if gpus and len(gpus) < len(devices):
         raise _Refusal("mixes the CPU with a GPU", "Use GPUs only, or the CPU only: [-1, -1] is two CPU replicas.")
     for name in gpus:

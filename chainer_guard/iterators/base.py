@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import os
-from typing import Any, Callable, Sequence
+from typing import Any, Callable
 
 import chainer
 import numpy
@@ -33,7 +33,7 @@ class GuardedIterator(chainer.dataset.Iterator):
     """Attributes that a copy, a pickle and a forked child start without."""
     _internals = frozenset(
         {"dataset", "order_sampler", "_repeat", "_shuffle", "_on_error", "_devices", "_transfer", "_pid", "_state"}
-        | {"_seed", "_previous_epoch_detail", "_skipped", "_sampler_state", "_last_indices"}
+        | {"_seed", "_previous_epoch_detail", "_skipped", "_sampler_state", "_sampler_settings", "_last_indices"}
     )
     """Checkpoints leave these to `serialize`, and capture `batch_size` and a subclass's attributes themselves."""
 
@@ -48,7 +48,9 @@ class GuardedIterator(chainer.dataset.Iterator):
     """An epoch, and how many of its samples were left out."""
     _sampler_state: list[dict[str, Any]] | None = None
     """A cell for each order: the sampler's state from which the next order is drawn."""
-    _last_indices: Sequence[int] = ()
+    _sampler_settings: dict[str, Any] | None = None
+    _last_indices: Any = ()
+    _state: Any
 
     def __init__(
         self,
@@ -69,6 +71,7 @@ class GuardedIterator(chainer.dataset.Iterator):
         self.dataset = dataset
         self.batch_size = batch_size
         self.order_sampler = order_sampler
+        self._sampler_settings = samplers.numbers_of(order_sampler)
         self._repeat = repeat
         self._shuffle = shuffle
         self._on_error = on_error
@@ -152,7 +155,7 @@ class GuardedIterator(chainer.dataset.Iterator):
         if self._on_error == "skip":
             epoch, count = samplers.optional(serializer, "skipped", numpy.array(self._skipped, numpy.int64)).tolist()
             self._skipped = epoch, count
-        samplers.serialize(self.order_sampler, serializer)
+        samplers.serialize(self.order_sampler, serializer, self._sampler_settings)
         if not saving:
             self._sampler_state = [samplers.capture(self.order_sampler)]
 
@@ -260,4 +263,4 @@ class GuardedIterator(chainer.dataset.Iterator):
         if self._pid != os.getpid():
             self._pid = os.getpid()
             for name in self._PROCESS_BOUND:
-                vars(self).pop(name, None)
+                self.__dict__.pop(name, None)

@@ -15,7 +15,7 @@ from .loading import blame
 class Batch(list):
     """Samples, with the dataset's index of each in `indices`."""
 
-    indices: Sequence[int] = ()
+    indices: Any = ()
 
 
 class DeviceBatch(Batch):

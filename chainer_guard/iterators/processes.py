@@ -20,6 +20,8 @@ from .slots import Slots
 # Requests wait in the socket's buffer. Kept below its size, sending never blocks on a stalled worker.
 _REQUEST_BUDGET = 96_000 if sys.platform == "linux" else 4_000
 _REQUEST_OVERHEAD = 1_000
+_DESCRIPTORS_PER_WORKER = 16
+_SPARE_DESCRIPTORS = 256
 
 _our_ends: weakref.WeakSet[Any] = weakref.WeakSet()
 
@@ -38,6 +40,7 @@ class ProcessPool(Pool):
     def __init__(self, *arguments: Any, tasks_per_worker: int | None) -> None:
         super().__init__(*arguments)
         self._tasks_per_worker = tasks_per_worker
+        _allow_descriptors(_DESCRIPTORS_PER_WORKER * self.size)
 
     def _start_worker(self) -> Worker:
         return _Child(self.dataset, self.keep_going, self._tasks_per_worker)
@@ -127,6 +130,17 @@ class _Child(Worker):
         self.connection.close()
         self._lifeline.close()
         self._process.join(5)  # One that is stuck in the kernel, on a dead mount, can't even be killed.
+
+
+def _allow_descriptors(count: int) -> None:
+    """With a worker on each core of a large machine, the usual soft limit of 1024 is too few."""
+    with contextlib.suppress(ImportError, OSError, ValueError):
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = len(os.listdir("/dev/fd")) + count + _SPARE_DESCRIPTORS
+        if 0 <= soft < wanted:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted if hard < 0 else min(wanted, hard), hard))
 
 
 @contextlib.contextmanager

@@ -24,7 +24,13 @@ def optional(serializer: Any, key: str, value: Any) -> Any:
     return value if result is None else result
 
 
-def serialize(sampler: Any, serializer: Any) -> None:
+def numbers_of(sampler: Any) -> dict[str, Any]:
+    attributes = getattr(sampler, "__dict__", {})
+    return {name: value for name, value in attributes.items() if isinstance(value, (int, float, numpy.number))}
+
+
+def serialize(sampler: Any, serializer: Any, settings: dict[str, Any] | None = None) -> None:
+    """Numbers that are still as in `settings` aren't saved, so that a script may resume with other ones."""
     loading = not isinstance(serializer, chainer.Serializer)
     for number, generator in enumerate(generators_of(sampler)):
         state = _serialize_generator(generator, serializer, f"sampler_generator{number}")
@@ -37,9 +43,12 @@ def serialize(sampler: Any, serializer: Any) -> None:
             if not loading:
                 raise
         return
-    for name, value in list(getattr(sampler, "__dict__", {}).items()):
-        if isinstance(value, (int, float, numpy.number)):
-            vars(sampler)[name] = optional(serializer, f"sampler_{name}", value)
+    settings = settings or {}
+    for name, value in numbers_of(sampler).items():
+        if loading:
+            vars(sampler)[name] = optional(serializer, f"sampler_{name}", settings.get(name, value))
+        elif value != settings.get(name):
+            serializer(f"sampler_{name}", value)
 
 
 def capture(sampler: Any) -> dict[str, Any]:

@@ -80,6 +80,11 @@ def test_other_backends_are_taken_just_where_chainer_takes_them(spec):
         assert resolve_devices(spec) == resolve_devices(expected) == (expected,)
 
 
+def test_a_device_class_of_the_users_own_goes_through():
+    device = type("Own", (chainer.backend.Device,), {})()
+    assert resolve_devices(device)[0] is device
+
+
 def test_as_an_argparse_type(capsys):
     parser = argparse.ArgumentParser()
     parser.add_argument("--device", type=device_argument, default="cpu,cpu")

@@ -118,6 +118,16 @@ def test_rewinding_either_way_and_resuming_give_the_same_batches(make, order):
         assert set(vars(resumed)) - {"batch_size"} <= resumed._internals
 
 
+def test_a_resume_restores_a_samplers_counters_and_leaves_its_settings():
+    old, new = Rotating(), Rotating()
+    old.temperature, new.temperature = 1.0, 2.0
+    iterator = serial([1, 2], 2, order_sampler=old)
+    take(iterator, 3)
+    saved = {key: numpy.array(value) for key, value in chainer.serializers.npz.serialize(iterator).items()}
+    serial([1, 2], 2, order_sampler=new).serialize(chainer.serializers.NpzDeserializer(saved))
+    assert vars(new) == {"calls": 4, "temperature": 2.0}
+
+
 @each_iterator
 def test_hdf5_can_save_it_even_after_finalize(make, tmp_path):
     iterator, resumed = (make(list(range(7)), 3, on_error="skip", **ORDERS["own Generator"]()) for _ in range(2))

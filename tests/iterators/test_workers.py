@@ -77,10 +77,11 @@ def test_replacing_can_be_switched_off(tmp_path):
 
 def test_a_stalled_thread_is_replaced(tmp_path, monkeypatch):
     monkeypatch.setattr(iterators.MultithreadIterator, "_STALL_SECONDS", 0.3)
-    release = threading.Event()
+    release, others = threading.Event(), set(threading.enumerate())
     with journal.opened(tmp_path), threads(Faulty(release.wait, {4}, tmp_path), 5, shuffle=False, n_threads=1) as it:
         assert [sample[0] for batch in take(it, 2) for sample in batch] == list(range(10))
     release.set()
+    wait_until(lambda: set(threading.enumerate()) <= others)  # Or it would draw from the next test's generator.
     assert any("dataset[4]" in event["summary"] for event in events(tmp_path, "fault"))
 
 
@@ -221,3 +222,11 @@ it = processes(numpy.arange(8 << 17).reshape(8, -1), 2, shuffle=False)
 print([int(batch[1][0]) >> 17 for batch in take(it, 6)], "chainer-guard-batch" in open("/proc/self/maps").read())
 """
     assert python(script, "fork", code).stdout == "[1, 3, 5, 7, 1, 3] False\n"
+
+
+def test_many_workers_fit_under_a_low_soft_limit_on_descriptors(script):
+    code = """
+resource.setrlimit(resource.RLIMIT_NOFILE, (32, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+print(take(processes(Augmented(), 3, n_processes=8), 8))
+"""
+    assert python(script, "fork", code).stdout.strip() == str(batches(Augmented()))
