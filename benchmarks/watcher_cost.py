@@ -18,52 +18,62 @@ import chainer.links as L
 import numpy as np
 from harness import seconds, verdict
 
-STEPS = 1500
+STEPS = 2000
 EVENTS = 1_000_000
 
 
-class Timed:
-    """Runs a callable and adds up its time."""
+def timed(extension, samples: list[float]):
+    """The extension, with the CPU time of each call added to `samples`."""
 
-    def __init__(self, action):
-        self.action, self.seconds = action, 0.0
+    class Timed(type(extension)):
+        def __call__(self, trainer):
+            started = time.thread_time()
+            super().__call__(trainer)
+            samples.append(time.thread_time() - started)
 
-    def __call__(self, *arguments):
-        started = time.thread_time()
-        self.action(*arguments)
-        self.seconds += time.thread_time() - started
+    extension.__class__ = Timed
+    return extension
 
 
-def time_parts(out: str, *extensions) -> dict[str, float]:
-    """CPU seconds for each step of an MLP, timed within a real run, whose steps leave the caches cold."""
+class Idle(chainer.training.Extension):
+    """Shows what the timer itself costs."""
+
+    def __call__(self, trainer):
+        pass
+
+
+def mlp_trainer(out: str) -> chainer.training.Trainer:
     generator = np.random.default_rng(0)
     data = chainer.datasets.TupleDataset(generator.random((2000, 784), np.float32), generator.integers(10, size=2000))
     model = chainer.Sequential(L.Linear(784, 500), F.relu, L.Linear(500, 500), F.relu, L.Linear(500, 10))
     optimizer = chainer.optimizers.MomentumSGD(1e-4).setup(L.Classifier(model))
     updater = chainer.training.StandardUpdater(chainer.iterators.SerialIterator(data, 100), optimizer)
-    trainer = chainer.training.Trainer(updater, (STEPS, "iteration"), out=out)
-    updater.update = Timed(updater.update)
-    parts = {"step": updater.update}
-    log = chainer.training.extensions.LogReport(trigger=(100, "iteration"), filename=None)
-    for extension in (*extensions, log):
-        trainer.extend(extension)
-    for extension in (*extensions, log):
-        parts[extension.name] = timed = Timed(type(extension).__call__)
-        extension.__class__ = type(extension.name, (type(extension),), {"__call__": lambda *both, t=timed: t(*both)})
-    parts["timer"] = Timed(lambda trainer: None)
-    trainer.extend(parts["timer"], name="timer")
-    trainer.run()
-    return {name: (part.seconds - parts["timer"].seconds) / STEPS for name, part in parts.items()}
+    return chainer.training.Trainer(updater, (STEPS, "iteration"), out=out)
 
 
 def watchers(out: str) -> None:
-    stock, watched = time_parts(out), time_parts(out, FaultHandler(), GPUMemoryWatcher())
-    step = watched["step"]
-    logging_its_keys = max(0, watched["LogReport"] - stock["LogReport"] * step / stock["step"])
-    verdict("An MLP's step", step * 1e3, unit=" ms")
-    share = 100 * (watched["GPUMemoryWatcher"] + logging_its_keys) / step
+    """Timed within a real run, whose steps leave the caches cold."""
+    trainer, has_readings = mlp_trainer(out), []
+    handler, watcher, log, idle = [], [], [], []
+    trainer.extend(timed(FaultHandler(), handler))
+    trainer.extend(timed(GPUMemoryWatcher(), watcher))
+    trainer.extend(timed(chainer.training.extensions.LogReport(trigger=(100, "iteration"), filename=None), log))
+    trainer.extend(timed(Idle(), idle))
+    trainer.extend(lambda _: has_readings.append("memory/host/free" in trainer.observation))
+    started = time.thread_time()
+    trainer.run()
+    whole = time.thread_time() - started
+    log, has_readings = np.array(log), np.array(has_readings)
+    logging = (np.median(log[has_readings]) - np.median(log[~has_readings])) * has_readings.sum()
+    verdict("An MLP's step", 1e3 * whole / STEPS, unit=" ms")
+    share = 100 * (sum(watcher) - sum(idle) + logging) / whole
     verdict("GPUMemoryWatcher and LogReport's work on its keys, of a step", share, at_most=0.5, unit="%")
-    verdict("FaultHandler, of a step", 100 * watched["FaultHandler"] / step, unit="%")
+    verdict("FaultHandler, of a step", 100 * (sum(handler) - sum(idle)) / whole, unit="%")
+    verdict(
+        "Both, on an ordinary step",
+        1e6 * (np.median(np.add(handler[-STEPS:], watcher)) - 2 * np.median(idle)),
+        unit=" us",
+    )
 
 
 def report(directory: Path) -> None:

@@ -54,10 +54,10 @@ class FaultHandler(training.Extension):
             return
         try:
             iteration = trainer.updater.iteration
-            indices = self._progress.advance(iteration)
+            self._progress.advance(iteration)
             if time.monotonic() >= self._recorder.note_due:
                 self._recorder.note(**self._progress.details())
-            self._recorder.step(iteration, indices)
+            self._recorder.step(iteration, self._progress.next_indices)
         except Exception as error:
             warn_of("follow the steps for crash folders", error)
 

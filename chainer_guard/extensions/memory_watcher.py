@@ -10,13 +10,12 @@ from chainer import backend, training
 from chainer.training.extensions import LogReport
 
 from ..faults import journal, memory
-from ..faults.catalogue import diagnose_exception
 from ..faults.crash.progress import model_devices
 from ..faults.harmless import harmless, warn_of
 from ..faults.memory.monitor import Monitor
 from .directory import run_directory
 
-_REPORT_SECONDS = 0.25
+_REPORT_SECONDS = 0.5
 
 
 class GPUMemoryWatcher(training.Extension):
@@ -43,7 +42,7 @@ class GPUMemoryWatcher(training.Extension):
             self._logs = [extension for extension in extensions if isinstance(extension, LogReport)]
             self._entries, self._report_due = -1, 0.0
             self._monitor = monitor = Monitor(lambda: _gpu_numbers(trainer), lambda: _epochs(updater))
-            self._stack.callback(lambda: monitor.close(updater.iteration))
+            self._stack.callback(monitor.close)
 
     def __call__(self, trainer: Any) -> None:
         if (monitor := self._monitor) is None:
@@ -64,7 +63,7 @@ class GPUMemoryWatcher(training.Extension):
 
     def on_error(self, trainer: Any, exc: BaseException, tb: Any) -> None:
         with harmless("describe memory"):
-            if diagnose_exception(exc).kind in memory.KINDS:
+            if memory.needs_explaining(exc):
                 journal.announce("warning", f"out of memory. {memory.explain_out_of_memory(exc)}")
 
     def finalize(self) -> None:

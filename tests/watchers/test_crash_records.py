@@ -43,6 +43,21 @@ def test_the_next_start_explains_a_death_without_numpy(tmp_path, death, number, 
     assert (facts["diagnosis"]["kind"], facts["iteration"]) == (kind, 41)
 
 
+def test_very_quick_steps_give_a_lower_bound_and_no_batch_rather_than_a_wrong_one(tmp_path):
+    script = """
+with crash.armed(directory) as recorder:
+    for iteration in range(5000):
+        recorder.step(iteration, lambda: bytes(8))
+    doomed()
+"""
+    assert run(script, tmp_path).returncode == -signal.SIGSEGV
+    start_again(tmp_path)
+    files = only_folder(tmp_path)
+    assert 100 <= files["crash.json"]["iteration"] < 5000
+    assert "batch" not in files["crash.json"]
+    assert "Iterations completed, at least" in files["diagnosis.txt"]
+
+
 def test_a_supervisor_gets_the_stacks_of_a_hung_process_and_its_worker(tmp_path):
     script = """
 import subprocess

@@ -4,6 +4,7 @@ import signal
 import subprocess
 import threading
 
+from chainer_guard import GuardedUpdater, guard, iterators
 from chainer_guard.checkpoint import supervision
 from chainer_guard.extensions.fault_handler import FaultHandler
 from chainer_guard.extensions.memory_watcher import GPUMemoryWatcher
@@ -12,6 +13,7 @@ from tests.support import python, start, wait_until
 from tests.watchers.training import (
     BATCH,
     PRELUDE,
+    Net,
     at,
     dataset,
     events,
@@ -96,6 +98,24 @@ def test_the_folder_has_the_failing_batchs_indices(tmp_path, shuffle, step, plac
     trainer.extend(lambda _: fail(), trigger=(step, "iteration"))
     run_to_failure(trainer)
     assert only_folder(tmp_path)["crash.json"]["batch"]["indices"] == seen
+
+
+def test_a_guarded_run_has_the_failing_batch_although_its_step_is_undone(tmp_path):
+    seen = []
+
+    def hook(step, x, _loss):
+        seen[:] = indices_of(x)
+        at(4, fail)(step)
+
+    optimizer = chainer.optimizers.SGD().setup(Net(hook, 4))
+    updater = GuardedUpdater(iterators.SerialIterator(dataset(), BATCH), optimizer)
+    run_to_failure(guard(chainer.training.Trainer(updater, (9, "iteration"), out=str(tmp_path))))
+    assert only_folder(tmp_path)["crash.json"]["batch"] == {
+        "indices": seen,
+        "samples": {"(float32[6], int32[])": BATCH},
+        "arrays": "(float32[8, 6], int32[8])",
+    }
+    assert len(events(tmp_path, "fault")) == 1
 
 
 def test_under_run_a_caught_exception_is_no_crash(tmp_path, monkeypatch):

@@ -80,6 +80,24 @@ make_trainer(out, GPUMemoryWatcher(), iterator=iterator, steps=700).run()
     assert warnings(tmp_path) == []
 
 
+def test_the_reference_models_raise_no_alarm(tmp_path):
+    script = """
+from chainer_guard.models import SVHNNet, VoxResNet
+from chainer_guard.models.voxresnet import VoxResNetLoss
+digits = [(np.random.rand(3, 32, 32).astype("f"), np.int32(label)) for label in range(4)]
+scans = [(np.random.rand(1, 8, 8, 8).astype("f"), np.zeros((8, 8, 8), "i"))] * 2
+for model, data in (L.Classifier(SVHNNet(width=2)), digits), (VoxResNetLoss(VoxResNet(width=1)), scans):
+    optimizer = chainer.optimizers.SGD().setup(model)
+    updater = chainer.training.StandardUpdater(chainer.iterators.SerialIterator(data, 2), optimizer)
+    trainer = chainer.training.Trainer(updater, (220, "iteration"), out=out)
+    trainer.extend(GPUMemoryWatcher())
+    trainer.run()
+"""
+    python(PRELUDE + script, tmp_path)
+    assert events(tmp_path, "memory")[-1]["iteration"] == 220
+    assert warnings(tmp_path) == []
+
+
 def test_a_host_out_of_memory_says_what_was_needed(tmp_path):
     script = """
 import psutil

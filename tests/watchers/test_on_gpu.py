@@ -56,6 +56,7 @@ def split_and_ask(*_):
 train(hook=split_and_ask)
 """
     assert "OutOfMemoryError" in run(script, tmp_path, check=False, CUPY_GPU_MEMORY_LIMIT=64 * MIB).stderr
+    assert only_folder(tmp_path)["crash.json"]["last_observation"]["main/loss"] > 0
     diagnosis = only_folder(tmp_path)["diagnosis.txt"]
     assert "in pieces" in diagnosis
     assert "192.0 MiB out of reach because of the pool's limit" in diagnosis

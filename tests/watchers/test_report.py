@@ -75,6 +75,13 @@ def test_time_lost_and_saved(tmp_path, capsys):
     }
 
 
+def test_a_restart_with_nothing_to_resume_from_saves_nothing():
+    history = History([*one_restart()[:4], event(4, "start", 0), progress(5, 10), progress(6, 20)])
+    figures = history.figures()
+    assert (figures["steps_redone"], figures["seconds_lost"], figures["seconds_saved"]) == (30, pytest.approx(4), 0)
+    assert [x for x, _ in history.trainings[0].marks["restart"]] == [0]
+
+
 def test_a_night_between_two_starts_is_not_lost_time():
     assert History(one_restart(pause=40_000)).figures()["seconds_lost"] == pytest.approx(66)
 

@@ -71,15 +71,16 @@ def _remove(record: Record) -> None:
 def _own_folder(record: Record) -> Path | None:
     """A folder that the process wrote itself after its last step."""
     path, iteration = record.read_details().get("folder", (None, None))
-    is_last_word = path and iteration == record.read_step()[0] and not _fatal_dump(record)
+    is_last_word = path and iteration == record.read_step().iteration and not _fatal_dump(record)
     return Path(path) if is_last_word else None
 
 
 def _scene(record: Record) -> Scene:
     details = {"pid": record.pid, "host": record.host, **record.read_details()}
-    iteration, indices = record.read_step()
+    iteration, is_exact, indices = record.read_step()
     files = (record.step, record.details, record.fatal)
     details.update(iteration=iteration, time=round(max(map(_modified, files)) or time.time(), 3))
+    details["iteration_is_exact"] = is_exact
     if indices:
         details["batch"] = {"indices": indices}
     fatal = _fatal_dump(record)

@@ -119,7 +119,9 @@ def _new_folder(directory: Path, details: dict[str, Any]) -> Path:
 def _overview(diagnosis: Diagnosis, scene: Scene) -> str:
     details = scene.details
     facts = {
-        "Iterations completed": details.get("iteration"),
+        "Iterations completed" + ("" if details.get("iteration_is_exact", True) else ", at least"): details.get(
+            "iteration"
+        ),
         "Devices": ", ".join(details.get("devices", [])),
         "Process": f"{details['pid']} on {details.get('host')}",
         "Versions": ", ".join(f"{name} {version}" for name, version in details.get("versions", {}).items()),

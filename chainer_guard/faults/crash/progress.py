@@ -29,20 +29,27 @@ class Progress:
         self._are_observations_light = False
         self._devices: list[str] = []
 
-    def advance(self, iteration: int) -> bytes:
-        """Note a completed step. Returns the next batch's 64-bit indices, as far as this epoch's order has them."""
-        observation = self._trainer.observation
-        self._observations.append((iteration, observation if self._are_observations_light else _values(observation)))
-        state = getattr(self._iterator, "_state", None)
-        self._positions.append((iteration, state))
-        return self._indices_from(state)
+    def advance(self, iteration: int) -> None:
+        if self._are_observations_light:
+            self._observations.append((iteration, self._trainer.observation))
+        self._positions.append((iteration, getattr(self._iterator, "_state", None)))
+
+    def next_indices(self) -> bytes:
+        """As 64-bit integers, as far as this epoch's order has them."""
+        return self._indices_from(self._positions[-1][1])
 
     def details(self) -> dict[str, Any]:
         self._iterator = self._main_iterator()  # A script may swap it.
-        # Keeping whole observations is cheaper than converting them, but must not keep images or graphs alive.
+        # Keeping whole observations costs nothing, but must not keep images or graphs alive. Those are sampled here.
         observation = self._trainer.observation
+        if observation and not self._are_observations_light:
+            self._observations.append((self._trainer.updater.iteration, _values(observation)))
         self._are_observations_light = bool(observation) and all(map(_is_light, observation.values()))
-        self._devices = self._devices if self._trainer.updater.iteration > 1 and self._devices else self._find_devices()
+        return self._known()
+
+    def _known(self) -> dict[str, Any]:
+        if self._trainer.updater.iteration <= 1 or not self._devices:
+            self._devices = self._find_devices()
         observations = [{"iteration": iteration, **_values(seen)} for iteration, seen in self._observations]
         return {"devices": self._devices, "observations": observations}
 
@@ -50,10 +57,9 @@ class Progress:
         frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
         iteration = self._trainer.updater.iteration
         is_in_step = any(frame.f_code.co_name in _STEP_FUNCTIONS for frame in frames)
-        details = self.details()
         batch = {"indices": self._batch_indices(iteration if is_in_step else iteration - 1), **_batch_shapes(frames)}
-        observation = _values(self._trainer.observation)
-        return {"iteration": iteration, **details, "last_observation": observation, "batch": batch}
+        observation = _values({key: _to_host(value) for key, value in self._trainer.observation.items()})
+        return {"iteration": iteration, **self._known(), "last_observation": observation, "batch": batch}
 
     def _main_iterator(self) -> Any:
         try:
@@ -67,7 +73,7 @@ class Progress:
 
     def _batch_indices(self, steps_before: int) -> list[int] | None:
         if (indices := getattr(self._iterator, "_last_indices", None)) is not None:
-            return [int(index) for index in indices]
+            return [int(index) for index in indices] or None
         state: Any = dict(self._positions).get(steps_before)
         found = array.array("q", self._indices_from(state)).tolist()
         now = getattr(self._iterator, "_state", None)
@@ -107,13 +113,24 @@ def _is_light(value: Any) -> bool:
     return is_scalar and getattr(value, "creator_node", None) is None
 
 
+def _to_host(value: Any) -> Any:
+    """A scalar on a GPU is copied only if that GPU has nothing left to do, so that the copy can't wait."""
+    plain = getattr(value, "array", value)
+    if type(plain).__module__.startswith("cupy") and getattr(plain, "ndim", None) == 0:
+        with contextlib.suppress(RuntimeError), plain.device:
+            if sys.modules["cupy"].cuda.get_current_stream().done:
+                return plain.get()
+    return value
+
+
 def _values(observation: Mapping[str, Any]) -> dict[str, Any]:
     return {str(key): _value(value) for key, value in observation.items()}
 
 
 def _value(value: Any) -> float | str:
-    """Never copies from a GPU: that would wait for it, perhaps for ever."""
     value = getattr(value, "array", value)
+    if type(value) is str:
+        return value[:200]
     if type(value).__module__.startswith("cupy"):
         return "on a GPU"
     if isinstance(value, numbers.Real) or (type(value) is sys.modules["numpy"].ndarray and value.ndim == 0):
@@ -123,15 +140,17 @@ def _value(value: Any) -> float | str:
 
 
 def _batch_shapes(frames: list[Any]) -> dict[str, Any]:
-    """From the updater's own variables, under the names that stock updaters and their subclasses use."""
-    found = {}
+    """From the updater's own variables, under the names that stock updaters, their subclasses and ours use."""
+    found: dict[str, Any] = {}
     for frame in frames:
-        names = frame.f_code.co_varnames
-        if "batch" in names and "samples" not in found and isinstance(batch := frame.f_locals.get("batch"), list):
-            shapes = collections.Counter(map(_shape, batch))
-            found["samples"] = dict(shapes.most_common(_MOST_SHAPES))
-        if "in_arrays" in names and (arrays := frame.f_locals.get("in_arrays")) is not None:
-            found["arrays"] = _shape(arrays)
+        if "update" in frame.f_code.co_name or "evaluate" in frame.f_code.co_name:
+            names = frame.f_locals
+            batches = names["batches"] if isinstance(names.get("batches"), list) else [names.get("batch")]
+            samples = [sample for batch in batches if isinstance(batch, list) for sample in batch]
+            if samples:
+                found.setdefault("samples", dict(collections.Counter(map(_shape, samples)).most_common(_MOST_SHAPES)))
+            if (arrays := names.get("in_arrays", names.get("inputs"))) is not None:
+                found.setdefault("arrays", _shape(arrays))
     return found
 
 

@@ -10,7 +10,7 @@ import shutil
 import struct
 import sys
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import psutil
 
@@ -19,10 +19,17 @@ from .workers import read_from
 if sys.platform != "win32":
     import fcntl
 
-STEP_HEADER = struct.Struct("=qq")
-"""The iteration, and how many 64-bit dataset indices of the next batch follow."""
+STEP_HEADER = struct.Struct("=q?q")
+"""The iteration, whether it is exact, and how many 64-bit dataset indices of the next batch follow."""
 HEADER_END = "-" * 40 + "\n"
 _PREFIX = ".running-"
+
+
+class Step(NamedTuple):
+    iteration: int | None
+    is_exact: bool
+    """If not, a few more steps may have been completed."""
+    next_indices: list[int]
 
 
 class Record:
@@ -76,13 +83,13 @@ class Record:
         except (ValueError, TypeError):  # The machine went down before the file reached the disk.
             return {}
 
-    def read_step(self) -> tuple[int | None, list[int]]:
+    def read_step(self) -> Step:
         try:
             data = self.step.read_bytes()
-            iteration, count = STEP_HEADER.unpack_from(data)
-            return iteration, list(struct.unpack_from(f"={count}q", data, STEP_HEADER.size))
+            iteration, is_exact, count = STEP_HEADER.unpack_from(data)
+            return Step(iteration, is_exact, list(struct.unpack_from(f"={count}q", data, STEP_HEADER.size)))
         except (OSError, struct.error):
-            return None, []
+            return Step(None, True, [])
 
     def requested_stacks(self) -> str:
         return read_from(self.requested).rpartition(HEADER_END)[2]

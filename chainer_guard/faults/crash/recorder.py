@@ -5,10 +5,11 @@ from __future__ import annotations
 import atexit
 import contextlib
 import functools
+import math
 import os
 import time
 from pathlib import Path
-from typing import IO, Any, Iterator
+from typing import IO, Any, Callable, Iterator
 
 import psutil
 
@@ -21,10 +22,10 @@ from .handlers import FatalDump, RequestedDump, users_dump_files
 from .record import HEADER_END, STEP_HEADER, Record
 from .workers import register_worker, worker_stacks
 
-_NOTE_EVERY = 1.0
-# Both lines have a fixed width, so that they can be overwritten above the stacks.
-_ITERATION_LINE = b"Iterations completed: %-20d\n"
-_DEVICES_LINE = b"Devices: %-160.160s\n"
+_NOTE_EVERY = 5.0
+# A write costs tens of microseconds, so very quick steps are written only now and then, once a burst is used up.
+_STEP_EVERY = 0.1
+_STEP_BURST = 100
 
 
 class Recorder:
@@ -32,7 +33,7 @@ class Recorder:
 
     def __init__(self) -> None:
         self.record: Record | None = None
-        self.note_due = 0.0
+        self.note_due = self._step_due = 0.0
         self._files: list[IO[bytes]] = []
         self._fatal: FatalDump | None = None
         self._requests: RequestedDump | None = None
@@ -40,17 +41,20 @@ class Recorder:
         self._iteration = 0
         self._stacks_size = 0
 
-    def step(self, iteration: int, next_indices: bytes = b"") -> None:
-        """Note a completed step, and the 64-bit dataset indices of the next batch."""
-        if self.record is None:
+    def step(self, iteration: int, next_indices: Callable[[], bytes] = bytes) -> None:
+        """Note a completed step. `next_indices` gives the 64-bit dataset indices of the next batch."""
+        self._iteration, now = iteration, time.monotonic()
+        if now < self._step_due or self.record is None:
             return
-        self._iteration = iteration
+        self._step_due = max(self._step_due, now - _STEP_BURST * _STEP_EVERY) + _STEP_EVERY
+        is_exact = self._step_due <= now  # The next step is sure to be written too.
+        indices = next_indices() if is_exact else b""
         try:
-            _overwrite(self._step_file, STEP_HEADER.pack(iteration, len(next_indices) // 8) + next_indices)
-            _overwrite(self._header_file, _ITERATION_LINE % iteration)
+            _overwrite(self._step_file, STEP_HEADER.pack(iteration, is_exact, len(indices) // 8) + indices)
+            _overwrite(self._header_file, _iteration_line(iteration, is_exact))
         except OSError as error:
             journal.announce("warning", f"can't note the iteration in {self.record.path}: {error}", once="crash-step")
-        if time.monotonic() >= self.note_due:
+        if now >= self.note_due:
             self.note()
 
     def note(self, **details: Any) -> None:
@@ -73,7 +77,7 @@ class Recorder:
         self._files.append(record.hold())
         self._step_file = self._open(record.step, "wb")
         self._details = {**describe_process(), "started": psutil.Process().create_time()}
-        self._iteration = 0
+        self._iteration, self._step_due = 0, -math.inf
         self._header_file = self._open(record.requested, "wb")
         self._header_file.write(self._first_lines() + _header(self._details).encode(errors="replace"))
         self._stacks_size = self._header_file.tell()
@@ -105,7 +109,8 @@ class Recorder:
 
     def _first_lines(self) -> bytes:
         devices = ", ".join(self._details.get("devices") or ["unknown"])
-        return _ITERATION_LINE % self._iteration + _DEVICES_LINE % devices.encode()
+        is_exact = self._step_due <= time.monotonic()
+        return _iteration_line(self._iteration, is_exact) + b"Devices: %-160.160s\n" % devices.encode()
 
     def _finish_request(self) -> None:
         """Add what a signal handler can't to stacks that were asked for since the last look."""
@@ -167,7 +172,7 @@ def write_folder(
     with harmless(f"write a crash folder in {directory}"):
         path = folder.write_own(Path(directory), fault, iteration)
         if _recorder.record is not None:  # Should the process now die without disarming, that is no second crash.
-            _recorder.note(folder=[str(path), _recorder.record.read_step()[0]])
+            _recorder.note(folder=[str(path), _recorder.record.read_step().iteration])
         return path
     return None
 
@@ -177,6 +182,11 @@ def _watch_forks_and_exit() -> None:
     atexit.register(_recorder.disarm)
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=_recorder.become_worker)
+
+
+def _iteration_line(iteration: int, is_exact: bool) -> bytes:
+    """Of a fixed width, so that it can be overwritten above the stacks."""
+    return b"Iterations completed: %-32s\n" % (b"%d%s" % (iteration, b"" if is_exact else b" or a few more"))
 
 
 def _header(details: dict[str, Any]) -> str:

@@ -15,6 +15,7 @@ from .sizes import size
 
 KINDS = ("out-of-memory", "host-memory")
 _ATTRIBUTE = "_chainer_guard_memory"
+_EXPLAINED = "_chainer_guard_explained"
 _ROWS = 10
 _FRAGMENTED = (
     "The pool's cache is large enough, but it is in pieces that smaller live arrays keep apart. "
@@ -26,8 +27,13 @@ _GPU_KINDS = ("out-of-memory", "library-init", "dead-context", "kernel-compile",
 def explain_out_of_memory(error: BaseException) -> str:
     """What was needed, and who holds the memory. Call it while the traceback still has its frames."""
     with harmless("describe memory"):
+        vars(error)[_EXPLAINED] = True
         return describe_crash(error)[0]
     return ""
+
+
+def needs_explaining(error: BaseException) -> bool:
+    return _EXPLAINED not in vars(error) and diagnose_exception(error).kind in KINDS
 
 
 def describe_crash(error: BaseException | None) -> tuple[str, list[str]]:
@@ -41,7 +47,7 @@ def describe_crash(error: BaseException | None) -> tuple[str, list[str]]:
 
 def describe_last_reading(values: Mapping[str, Any]) -> tuple[str, list[str]]:
     """The same for a process that is gone, from its last `memory` event."""
-    lines = [f"  {key:<24}{size(value):>12}" for key, value in values.items()]
+    lines = [f"  {key:<24}{size(value):>12}" for key, value in sorted(values.items())]
     findings = []
     if "memory/host/limit" in values:
         memory = host.HostMemory(values["memory/host/limit"], values["memory/host/free"], "")
@@ -105,7 +111,8 @@ class _Account:
         if is_disguised:
             self.add(f"GPU {reading.number} is full, which CUDA's libraries report as other errors.", telling=True)
         self.add(reading.describe(), reading.blame(), telling=ran_out or is_disguised)
-        if ran_out and self._needed and reading.free < self._needed <= (reading.pooled or 0):
+        pooled = reading.pooled or 0
+        if ran_out and reading.free < (self._needed or 0) <= pooled and pooled > (reading.used or 0) / 10:
             self.add(_FRAGMENTED, telling=True)
         if reading.used:
             self._add_contents(reading.number, telling=ran_out)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import mmap
 import os
 import sys
@@ -33,7 +34,8 @@ class HostMemory(NamedTuple):
 def host_memory(proc: Path = Path("/proc/self")) -> HostMemory:
     """Whichever has least left: the machine, this process's cgroup, or one above it (as under Slurm)."""
     machine = psutil.virtual_memory()
-    limits = [limit for kind, group in _cgroups(proc) if (limit := _read_cgroup(kind, group, machine.total))]
+    groups = _limited_cgroups(proc, machine.total)
+    limits = [limit for kind, group in groups if (limit := _read_cgroup(kind, group, machine.total))]
     return min([*limits, HostMemory(machine.total, machine.available, "machine")], key=lambda memory: memory.free)
 
 
@@ -41,17 +43,28 @@ def host_memory_available() -> int:
     return host_memory().free
 
 
+class OwnMemory:
+    """Reads this process's size several times quicker than psutil, by keeping the file open."""
+
+    def __init__(self) -> None:
+        self._file = Path("/proc/self/statm").open("rb", buffering=0) if sys.platform == "linux" else None  # noqa: SIM115
+
+    def read(self) -> tuple[int, int]:
+        """Resident bytes, and the part of them that is neither a mapped file nor shared."""
+        if self._file is None:
+            resident = psutil.Process().memory_info().rss
+            return resident, resident
+        _, resident, shared, _ = os.pread(self._file.fileno(), 200, 0).split(maxsplit=3)
+        return int(resident) * mmap.PAGESIZE, (int(resident) - int(shared)) * mmap.PAGESIZE
+
+    def close(self) -> None:
+        if self._file is not None:
+            self._file.close()
+
+
 def own_memory() -> tuple[int, int]:
-    """Resident bytes, and the part of them that is neither a mapped file nor shared."""
-    if sys.platform != "linux":
-        resident = psutil.Process().memory_info().rss
-        return resident, resident
-    descriptor = os.open("/proc/self/statm", os.O_RDONLY)  # Several times quicker than psutil.
-    try:
-        _, resident, shared, *_ = os.read(descriptor, 200).split()
-    finally:
-        os.close(descriptor)
-    return int(resident) * mmap.PAGESIZE, (int(resident) - int(shared)) * mmap.PAGESIZE
+    with contextlib.closing(OwnMemory()) as memory:
+        return memory.read()
 
 
 def workers_memory() -> dict[int, int]:
@@ -62,6 +75,11 @@ def workers_memory() -> dict[int, int]:
             memory = child.memory_full_info()
             found[child.pid] = getattr(memory, "pss", memory.uss)
     return found
+
+
+@functools.lru_cache(maxsize=None)
+def _limited_cgroups(proc: Path, machine_total: int) -> list[tuple[str, Path]]:
+    return [(kind, group) for kind, group in _cgroups(proc) if _read_cgroup(kind, group, machine_total)]
 
 
 def _cgroups(proc: Path) -> Iterator[tuple[str, Path]]:

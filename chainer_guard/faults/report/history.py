@@ -12,6 +12,7 @@ _MOST_CURVES = 64
 _MOST_MARKS = 1000
 _MOST_TRAININGS = 6
 _LARGEST = 1e100
+_NO_SETBACK = ("save", "whole")
 _NOTES = ("resume", "restart", "recovery", "warning", "inexact", "changed", "skipped")
 
 
@@ -83,6 +84,7 @@ class History:
         self.start: dict[str, Any] = {}
         self.state = "unfinished"
         self._has_finished = False
+        self._restart: dict[str, Any] | None = None
         for event in events:
             self._add(event)
 
@@ -121,6 +123,8 @@ class History:
             self._landmark(name, iteration, event)
 
     def _progress(self, iteration: int, values: Any) -> None:
+        if self._restart is not None:  # It found nothing to resume from.
+            self._resume(self._restart)
         self.iteration, self.state = iteration, "unfinished"
         self.timing.reach(iteration)
         self.trainings[-1].add(iteration, values)
@@ -135,11 +139,11 @@ class History:
             self.timing.disturb()
             self.iteration, self.state = iteration or self.iteration, "stopped"
             self._mark("fault", event)
-        elif name in ("resume", "recovery"):
+        elif name == "resume":
+            self._resume(event)
+        elif name == "recovery" and event.get("action") not in _NO_SETBACK:
             self.timing.recover(iteration)
             self.iteration, self.state = iteration, "unfinished"
-            if name == "resume":
-                self._mark("restart", event)
         elif name == "checkpoint":
             self.trainings[-1].marks["checkpoint"].add(iteration, event)
         elif name == "finish":
@@ -156,9 +160,15 @@ class History:
         elif self.start:
             self.timing.disturb()
             self.restarts += 1
+            self._restart = event
         else:
             self.timing.reach(iteration)
         self.start, self.state, self._has_finished = event, "unfinished", False
+
+    def _resume(self, event: dict[str, Any]) -> None:
+        self.iteration, self.state, self._restart = event["iteration"], "unfinished", None
+        self.timing.recover(self.iteration)
+        self._mark("restart", event)
 
     def _mark(self, kind: str, event: dict[str, Any]) -> None:
         self.trainings[-1].marks[kind].add(self.iteration, event)

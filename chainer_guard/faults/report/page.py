@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 import time
 from pathlib import Path
@@ -38,7 +39,9 @@ def render(history: History, directory: Path) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(text=_text, duration=_duration, moment=_moment, items_of=_items_of, commas="{:,}".format)
+    inside = os.path.join(os.path.abspath(directory), "")
+    environment.filters["text"] = lambda value: _text(value).replace(inside, "")
+    environment.filters.update(duration=_duration, moment=_moment, items_of=_items_of, commas="{:,}".format)
     versions = history.start.get("versions")
     return environment.get_template("page.html").render(
         name="/".join(directory.resolve().parts[1:][-2:]),
