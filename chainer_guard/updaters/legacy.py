@@ -34,34 +34,25 @@ class ParallelUpdater(GuardedUpdater):
         if models is None and devices is None:
             raise ValueError("ParallelUpdater needs `devices` or `models`.")
         places = {name: model.device for name, model in (models or {}).items()} if devices is None else devices
-        if "main" not in places:
-            raise KeyError("ParallelUpdater's devices need one called 'main'.")
-        ordered = _main_first(places)
+        ordered = [] if models else _main_first(places)
         own_core = type(self).update_core is not ParallelUpdater.update_core
         self._in_process = models is not None or own_core or not _can_have_processes(ordered)
         used = ordered[:1] if self._in_process else ordered
-        super().__init__(
-            iterator, optimizer, converter, None if models else used, loss_func, loss_scale, auto_new_epoch
-        )
+        super().__init__(iterator, optimizer, converter, used or None, loss_func, loss_scale, auto_new_epoch)
         if self._replicas is not None:
             self._replicas.summed = True
-        main = self._main_optimizer().target
-        others = [name for name in places if name != "main" and self._in_process and not models]
-        self._models = models or {
-            "main": main,
-            **{name: copy.deepcopy(main).to_device(places[name]) for name in others},
-        }
+        self._models = models or {"main": self._main_optimizer().target}
+        if self._in_process and not models:
+            main = self._models["main"]
+            self._models.update(
+                {name: copy.deepcopy(main).to_device(places[name]) for name in places if name != "main"}
+            )
         self._devices: Any = places
 
     def connect_trainer(self, trainer: Any) -> None:
         for name, model in self._copies().items():
             trainer.reporter.add_observer(name, model)
             trainer.reporter.add_observers(name, model.namedlinks(skipself=True))
-
-    def update(self) -> None:
-        for model in self._copies().values():  # A resume or a rollback has changed only the main model.
-            model.copyparams(self._main_optimizer().target)
-        super().update()
 
     def update_core(self) -> None:
         if not self._in_process:
@@ -84,7 +75,7 @@ class ParallelUpdater(GuardedUpdater):
         self._note_new_epoch()
 
     def _copies(self) -> dict[str, Any]:
-        main = self._main_optimizer().target
+        main = getattr(self._optimizers.get("main"), "target", None)
         return {name: model for name, model in self._models.items() if model is not main}
 
 

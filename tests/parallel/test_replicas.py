@@ -120,6 +120,22 @@ def test_what_changes_between_steps_reaches_the_replicas(monkeypatch):
         assert nets.replica_processes() == started
 
 
+def test_a_cache_and_its_key_stay_together():
+    class Caching(nets.Net):
+        rows = 0
+
+        def forward(self, x, t):
+            if self.rows != len(x):
+                self.rows, self.zeros = len(x), numpy.zeros((len(x), 2000), numpy.float32)
+            assert len(self.zeros) == len(x)
+            return super().forward(x + self.zeros[:, :4], t)
+
+    optimizer = nets.optimizer_for(Caching)
+    with nets.replicas_of(optimizer) as replicas:
+        for sizes in [(2, 3), (2, 2), (3, 2), (2, 3), (2, 2)]:
+            assert replicas.compute([nets.samples(size) for size in sizes], 1, 0) > 0
+
+
 def test_a_model_that_grows_gets_new_replicas():
     optimizer = nets.optimizer_for()
     model = optimizer.target

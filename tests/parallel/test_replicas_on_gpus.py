@@ -143,10 +143,12 @@ Sample = collections.namedtuple("Sample", "x t")
 
 class Local(nets.Net):
     def forward(self, x, t):
-        return super().forward(x, t) * options.chosen["gain"] * (1 + updater.iteration)
+        return super().forward(x, t) * options.chosen["gain"] * (1 + trainer.updater.iteration + updater.epoch)
 
 optimizer = nets.optimizer_for(Local, device=0)
 updater = chainer.training.StandardUpdater(chainer.iterators.MultithreadIterator([0], 1), optimizer)
+trainer = chainer.training.Trainer(updater)
+next(updater.get_iterator("main"))
 batch = [Sample(*sample) for sample in nets.samples(7)]
 with nets.replicas_of(optimizer, [0, 1, 2]) as replicas:
     for updater.iteration in range(2):

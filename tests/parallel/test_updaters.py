@@ -145,6 +145,23 @@ def test_parallel_updater_trains_as_stock_does(style):
     assert_allclose(stepped(build(legacy.ParallelUpdater)), stock, atol=1e-6)
 
 
+def test_parallel_updaters_copies_in_this_process_resume_exactly(tmp_path):
+    def train(out, steps, resume=True):
+        optimizer = nets.optimizer_for(noisy=True)
+        models = {"main": optimizer.target, "second": optimizer.target.copy("copy")}
+        trainer = chainer.training.Trainer(
+            legacy.ParallelUpdater(batches(), optimizer, models=models), (steps, "iteration"), out
+        )
+        guard(trainer, resume=resume)
+        trainer.run()
+        assert "second/loss" in trainer.observation
+        return nets.weights(optimizer.target).tobytes()
+
+    train(tmp_path / "start", 3)
+    assert train(tmp_path / "twice", 6, tmp_path / "start") == train(tmp_path / "once", 6)
+    assert [event["iteration"] for event in events(tmp_path / "twice", "resume")] == [3]
+
+
 @pytest.mark.parametrize("devices", [None, [], [-1], {"main": -1}], ids=str)
 def test_multiprocess_parallel_updater_takes_one_device_or_none(devices):
     optimizer = with_decay()

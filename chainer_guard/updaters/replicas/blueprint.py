@@ -52,10 +52,10 @@ class Blueprint:
         values = [holder.read() for holder in self.holders]
         return Conditions(seed, scale, settings.read_configuration(), _detached(values), self._observers())
 
-    def settle(self) -> None:
-        for holder in self.holders:
+    def settle(self, conditions: Conditions) -> None:
+        for holder, values in zip(self.holders, conditions.settings):
             if isinstance(holder, settings.LinkHolder):
-                holder.settle()
+                holder.settle(values)
 
     def impose(self, conditions: Conditions, rank: int) -> Any:
         """Make this replica what the main process was, with generators of its own. Returns a reporter's scope."""
@@ -92,7 +92,8 @@ class Blueprint:
 
 def step_seed(iteration: int) -> int:
     """A number that the checkpoint determines. Drawing one would shuffle the data otherwise than one device does."""
-    _, key, position, *_ = numpy.random.get_state()
+    state: Any = numpy.random.get_state()
+    _, key, position, *_ = state
     return xxhash.xxh64_intdigest(key.tobytes() + f"{position} {iteration}".encode())
 
 
@@ -100,6 +101,6 @@ def _detached(values: list[dict[Any, Any]]) -> list[dict[Any, Any]]:
     """Copy what the main process's own forward pass might change before a replacement replica is told of it."""
     for held in values:
         for name, value in held.items():
-            if type(value) in (list, dict, numpy.ndarray):
+            if type(value) in (list, dict, numpy.ndarray) and settings.is_plain(value):
                 held[name] = copy.copy(value)
     return values

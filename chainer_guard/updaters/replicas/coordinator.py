@@ -40,6 +40,7 @@ class Replicas:
         self.devices = [chainer.get_device(device) for device in devices]
         self._crew = Crew(self.devices[1:])
         self._blueprint: Any = None
+        self._state: Any = None
         self._structure: list[Any] = []
         self._recurrence = recurrence.Watch()
         self._blas: Any = None
@@ -77,7 +78,7 @@ class Replicas:
             raise
         finally:
             self._state = None
-        self._blueprint.settle()
+        self._blueprint.settle(self._conditions)
 
     def _capture(self) -> None:
         """Set aside what the replicas start from. Replacements start from it too, though the model has moved on."""

@@ -28,7 +28,6 @@ _OPEN_TYPES = (
     chainer.Optimizer,
     chainer.optimizer.Hyperparameter,
     chainer.dataset.Converter,
-    chainer.training.Trainer,
 )
 
 
@@ -83,8 +82,8 @@ class Survey:
             return self._enter_dictionary(value)
         if issubclass(kind, GENERATORS):
             self.generators.append(value)
-        elif issubclass(kind, chainer.training.Updater):
-            return [kind, *self._hold(settings.UpdaterHolder(value))]
+        elif issubclass(kind, (chainer.training.Updater, chainer.training.Trainer)):
+            return [kind, *self._hold(settings.TrainingHolder(value))]
         elif hasattr(value, "__dict__") and (issubclass(kind, _OPEN_TYPES) or _is_users(kind.__module__)):
             return [kind, *self._hold(settings.Holder(value))]
         return ()

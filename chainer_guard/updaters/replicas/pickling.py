@@ -35,7 +35,7 @@ class _Pickler(cloudpickle.CloudPickler):
         if kind is chainer.Parameter:
             return _parameter, (value.initializer, value.name, value.array, value.device)
         if issubclass(kind, (chainer.training.Updater, chainer.training.Trainer)):
-            return object.__new__, (kind,), _outline(value)
+            return object.__new__, (kind,), settings.TrainingHolder(value).contents()
         return super().reducer_override(value)
 
 
@@ -87,12 +87,6 @@ def _culprit(blueprint: Blueprint) -> str:
                 owner = getattr(holder.owner, "__qualname__", type(holder.owner).__name__)
                 return f"the {type(value).__name__} {name!r} of {owner}"
     return "something that they refer to"
-
-
-def _outline(value: Any) -> dict[str, Any]:
-    """What a loss might read from an updater or a trainer, without their iterators, processes and extensions."""
-    kept = ("updater", "_optimizers")
-    return {name: item for name, item in vars(value).items() if name in kept or settings.is_plain(item)}
 
 
 def _current_gpu() -> Any:

@@ -14,6 +14,8 @@ import traceback
 import warnings
 from typing import Callable, Collection, Iterator, NoReturn
 
+from chainer.backends.cuda import cudnn_enabled
+
 GROUP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1") if hasattr(signal, name)]
 """Sent to a whole job, and the main process's to answer: it needs its replicas to finish the step."""
 REAP_SECONDS = 10
@@ -46,8 +48,9 @@ class Process:
     def spawn(cls, arguments: Collection[object], descriptors: Collection[int]) -> Process:
         """A new interpreter, which doesn't run the user's script again."""
         command = [sys.executable, "-c", _SPAWNED, *map(str, arguments), os.pathsep.join(map(str, sys.path))]
+        environment = {**os.environ, **({} if cudnn_enabled else {"CHAINER_CUDNN": "0"})}  # One warning is enough.
         with _signals_held():
-            popen = subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=descriptors)
+            popen = subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=descriptors, env=environment)
         return cls(popen.pid, popen)
 
     def status(self) -> int | None:

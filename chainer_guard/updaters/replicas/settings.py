@@ -17,6 +17,7 @@ from . import flat
 MOST_ITEMS = 64
 MOST_BYTES = 4096
 _SCALARS = frozenset([bool, int, float, complex, str, type(None)])
+_MACHINERY = ("_iterators", "_steps", "_healer", "_replicas", "update")
 _PROGRESS = ("epoch", "epoch_detail", "previous_epoch_detail", "is_new_epoch")
 
 
@@ -59,7 +60,8 @@ class LinkHolder(Holder):
     def __init__(self, owner: Any) -> None:
         super().__init__(owner)
         self._known: dict[str, Any] = {}
-        self.settle()
+        """The larger arrays that both sides have."""
+        self.settle(self.read())
 
     def read(self) -> dict[Any, Any]:
         link, array_types = self.owner, chainer.get_array_types()
@@ -70,18 +72,23 @@ class LinkHolder(Holder):
             elif not isinstance(value, array_types):
                 if is_plain(value):
                     values[name] = value
-            elif not flat.is_registered(link, name) and (is_plain(value) or value is not self._known.get(name)):
+            elif not flat.is_registered(link, name) and value is not self._known.get(name):
                 values[name] = value
         values.update((name, vars(link)[name]) for name in flat.host_persistents(link))
         return values
 
-    def settle(self) -> None:
-        """Take the present arrays for known, so that those which the forward pass stores aren't sent."""
+    def settle(self, values: Mapping[Any, Any]) -> None:
+        """Note that the replicas have been given these."""
         array_types = chainer.get_array_types()
-        self._known = {name: value for name, value in vars(self.owner).items() if isinstance(value, array_types)}
+        for name, value in values.items():
+            if isinstance(value, array_types) and not is_plain(value) and not flat.is_registered(self.owner, name):
+                self._known[name] = value
+            elif self._known:
+                self._known.pop(name, None)
 
     def write(self, values: Mapping[Any, Any]) -> None:
-        vars(self.owner).update(values)
+        self.settle(values)
+        vars(self.owner).update({**self._known, **values})  # Over whatever this replica's last forward pass stored.
 
 
 class DictHolder(Holder):
@@ -125,8 +132,15 @@ class StaticHolder(Holder):
         return self.owner.__globals__ if isinstance(self.owner, types.FunctionType) else vars(self.owner)
 
 
-class UpdaterHolder(Holder):
-    """An updater's attributes and its place in the data, on which a loss may base a schedule."""
+class TrainingHolder(Holder):
+    """A trainer or an updater, on whose progress a loss may base a schedule, without its machinery."""
+
+    def contents(self) -> Mapping[Any, Any]:
+        attributes = vars(self.owner)
+        if isinstance(self.owner, chainer.training.Trainer):
+            return {name: value for name, value in attributes.items() if name == "updater" or type(value) in _SCALARS}
+        kept = ((name, value) for name, value in attributes.items() if name not in _MACHINERY)
+        return {name: value for name, value in kept if not isinstance(value, chainer.dataset.Iterator)}
 
     def read(self) -> dict[Any, Any]:
         iterators = getattr(self.owner, "_iterators", {})

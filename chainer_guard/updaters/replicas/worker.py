@@ -48,6 +48,7 @@ class Worker:
         if pickled is not None:
             self._blueprint = pickling.load_blueprint(pickled)
         recurrence.forget(self._blueprint.links)
+        _drop_guards_hooks()
         layout, xp = self._blueprint.layout, self._device.xp
         self._state, self._gradients = layout.new_state(xp), layout.new_gradients(xp)
         self._host = HostTransport(layout, *self._descriptors)
@@ -131,6 +132,13 @@ def _obey(channel: Channel, worker: Worker) -> Any:
         return getattr(worker, command)(*arguments)
     except BaseException as error:
         return Failure(error, fatal=True)
+
+
+def _drop_guards_hooks() -> None:
+    """A fork during a retried step inherits the hooks that watch that one retry."""
+    hooks = chainer._get_link_hooks()
+    for name in [name for name in hooks if name.startswith("chainer-guard")]:
+        del hooks[name]
 
 
 def _wait(done: threading.Event) -> None:
