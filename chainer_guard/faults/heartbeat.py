@@ -16,16 +16,18 @@ PULSES = 0
 PHASE = 1
 ITERATION = 2
 TRAINER = 3  # Which Trainer or `loop` of the script, from 1.
-STEPS_BEGUN = 4  # By that Trainer.
+STEPS_BEGUN = 4  # By that Trainer. Another try of the same step doesn't count.
 LOOSE_STEPS = 5  # Optimizer updates outside any Trainer or `loop`.
 PROMPTS = 6  # Calls of input() that are waiting.
 GPUS = 7  # A bit for each GPU in use.
 PID = 8
+TRIES = 9
+LAST_STEP = 10
 # These last through restarts:
-FURTHEST_TRAINER = 9
-FURTHEST_ITERATION = 10
-STEPS_REDONE = 11
-SIZE = 12 * 8
+FURTHEST_TRAINER = 11
+FURTHEST_ITERATION = 12
+STEPS_REDONE = 13
+SIZE = 14 * 8
 
 cells = memoryview(bytearray(SIZE)).cast("q")
 
@@ -40,9 +42,12 @@ def beat(phase: int, iteration: int) -> None:
     cells[ITERATION] = iteration
     cells[PULSES] += 1
     if phase == STEP:
-        cells[STEPS_BEGUN] += 1
-        if iteration < cells[FURTHEST_ITERATION]:
-            cells[STEPS_REDONE] += 1
+        cells[TRIES] += 1
+        if iteration != cells[LAST_STEP] or not cells[STEPS_BEGUN]:
+            cells[LAST_STEP] = iteration
+            cells[STEPS_BEGUN] += 1
+            if iteration < cells[FURTHEST_ITERATION]:
+                cells[STEPS_REDONE] += 1
     if iteration > cells[FURTHEST_ITERATION] and cells[TRAINER] == cells[FURTHEST_TRAINER]:
         cells[FURTHEST_ITERATION] = iteration
 

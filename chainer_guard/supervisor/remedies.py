@@ -23,10 +23,10 @@ _TAKEN = 0.1
 
 
 class Remedies:
-    def __init__(self, directory: Path, is_stopping: Callable[[], bool] = lambda: False) -> None:
+    def __init__(self, directory: Path, is_stopping: Callable[[], bool] = lambda: False, may_move: bool = True) -> None:
         self.environment: dict[str, str] = {}
         self._caches = directory / "fresh-caches"
-        self._is_stopping = is_stopping
+        self._is_stopping, self._may_move = is_stopping, may_move
         self._strikes: collections.Counter[str] = collections.Counter()
         self._given_up: set[str] = set()
 
@@ -45,7 +45,7 @@ class Remedies:
     def move_gpu(self, ending: Ending, diagnosis: Diagnosis, stalled: int) -> str:
         """Give the failing GPU's number to a healthy one, by reordering CUDA_VISIBLE_DEVICES. Says what it did."""
         used = self._used(ending, diagnosis)
-        if not used:
+        if not used or not self._may_move:
             return ""
         gpus = _allowed_gpus()
         order = self.environment[_VISIBLE].split(",") if _VISIBLE in self.environment else list(gpus)

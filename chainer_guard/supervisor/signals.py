@@ -42,6 +42,7 @@ class Signals:
                     self.stop = signal.Signals(number)
 
     def forward(self, pid: int | None) -> None:
+        """With no child, what is owed is dropped."""
         now = time.monotonic()
         handled = self._channel.signals_handled()
         self.child_interrupted |= signal.SIGINT in handled or signal.SIGTERM in handled
@@ -50,9 +51,9 @@ class Signals:
             number, since = owed
             if twin := next((entry for entry in self._delivered if entry[0] == number), None):
                 self._delivered.remove(twin)
-            elif now - since < _SAME_SIGNAL or pid is None:
-                continue
-            else:
+            elif pid is not None:
+                if now - since < _SAME_SIGNAL:
+                    continue
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(pid, self._terminate if number == signal.SIGTERM else number)
                     os.kill(pid, signal.SIGCONT)  # A suspended process can't act on it.
@@ -60,6 +61,11 @@ class Signals:
                 self._channel.signals_handled()  # The echo of our own.
             self._owed.remove(owed)
         self._delivered = [entry for entry in self._delivered if now - entry[1] < _SAME_SIGNAL]
+
+    def allow_interrupt(self) -> None:
+        """From now on, Ctrl-C ends the supervisor."""
+        if signal.getsignal(signal.SIGINT) is _only_wake:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
 
     def training_went_on(self) -> None:
         """The script took Ctrl-C for something else, as a debugger does."""

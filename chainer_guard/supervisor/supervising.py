@@ -43,6 +43,7 @@ class Supervisor:
         cells = self._channel.cells
         with journal.opened(self._run.directory, lambda: cells[heartbeat.ITERATION]):
             outcome, status = self._keep_alive()
+            self._signals.allow_interrupt()  # The writer finishes without us.
             if not self._family.wait_for_writers(_LONGEST_WRITE):
                 journal.announce("warning", "the last checkpoint is still being written")
             if outcome == "finished":
@@ -57,7 +58,9 @@ class Supervisor:
         from .policy import Policy  # While the child starts, not before: these bring in the catalogue.
         from .remedies import Remedies
 
-        with contextlib.closing(Remedies(self._run.directory, self._is_stopping)) as remedies:
+        # Only the first rank's GPUs are known, so a launched job stays where it is.
+        remedies = Remedies(self._run.directory, self._is_stopping, may_move=not self._options.launcher)
+        with contextlib.closing(remedies):
             policy = Policy(self._options.max_restarts, remedies)
             while True:
                 ending = self._watch(pid)
@@ -89,6 +92,7 @@ class Supervisor:
         environment = {**os.environ, **briefing.environment(), **changes}
         if environment.get("PYTHONHASHSEED", "") in ("", "random"):
             environment["PYTHONHASHSEED"] = str(record.seed)
+        self._signals.forward(None)
         self._channel.reset()
         return self._family.start(self._options.command, environment, self._options.terminate)
 

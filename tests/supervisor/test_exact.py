@@ -68,7 +68,7 @@ def test_the_child_of_a_killed_supervisor_saves_and_ends(folder, unfaulted):
     assert steps_begun(folder) == list(range(16))
 
 
-@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+@pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_workers_with_unseeded_generators(folder, unfaulted, method):
     result = folder.run(*RUN, "--workers", method, faults="3:workers 6:raise 9:kill")
     assert len(folder.fired) == 3

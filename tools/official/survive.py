@@ -20,8 +20,6 @@ from examples import EXAMPLES  # noqa: E402
 import stand_in_data  # noqa: E402
 
 FAULTS = ("SIGKILL", "SIGKILL", "SIGSEGV", "SIGSEGV", "hang")
-# The stand-in data is small. Stretched to this many seconds, a run has snapshots from its middle to resume from.
-SECONDS = 10
 DOES_NOT_TRAIN = ("serialization",)
 
 
@@ -48,16 +46,21 @@ def run(words: list[str], plan: dict, hang_timeout: float) -> dict:
 
 def survives(name: str, source: Path, chance: random.Random) -> bool:
     example = EXAMPLES[name]
-    expected = run(example.words(source), {"faults": [], "pause": 0}, float("inf"))
+    expected = run(example.words(source), {"faults": []}, float("inf"))
     steps = expected["steps"]
     step_seconds = expected["seconds"] / (steps - 1)
     moments = sorted(chance.randrange(1, steps - 1) for _ in FAULTS)
     kinds = chance.sample(FAULTS, len(FAULTS))
     faults = [{"kind": k, "step": at, "delay": chance.uniform(1e-6, step_seconds)} for k, at in zip(kinds, moments)]
-    pause = max(SECONDS / steps - step_seconds, 0) if example.uses_trainer else 0
-    found = run(example.words(source), {"faults": faults, "pause": pause}, 3 + 5 * (step_seconds + pause))
+    found = run(example.words(source), {"faults": faults}, 3 + 3 * step_seconds)
     same = found["digest"] == expected["digest"] and expected["arrays"] > 0 and found["struck"] == kinds
-    verdict = "same weights" if same else "DIFFERENT"
+    verdict = (
+        "same weights"
+        if same
+        else "DIFFERENT"
+        if found["digest"] != expected["digest"]
+        else "OTHER FAULTS THAN PLANNED"
+    )
     print(
         f"{name:<22} {verdict}: {len(found['struck'])} faults near {moments} of {steps}, resumed at {found['resumed']}"
     )

@@ -46,6 +46,10 @@ def start() -> None:
     if is_near and rank == 0:
         _give_signs_of_life(briefing.files)
     _supervise(briefing, rank, briefing.files["fault"] if is_near else os.devnull)
+    if briefing.launched:
+        from ...faults import mpi_exit
+
+        mpi_exit.abort_on_uncaught_exception()
 
 
 def _rank() -> int:

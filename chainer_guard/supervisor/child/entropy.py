@@ -70,7 +70,7 @@ class _Source:
         trainer, phase, iteration = cells[heartbeat.TRAINER], cells[heartbeat.PHASE], cells[heartbeat.ITERATION]
         if phase == heartbeat.SETUP:
             return who, trainer, self._in_setup.next(asker, trainer)
-        step = trainer, iteration, cells[heartbeat.STEPS_BEGUN]
+        step = trainer, iteration, cells[heartbeat.TRIES]
         return who, trainer, phase, iteration, self._in_training.next((asker, phase), step)
 
 

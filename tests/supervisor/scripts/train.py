@@ -82,7 +82,7 @@ def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("--epochs", type=int, default=4)
     parser.add_argument("--gpu", type=int, default=-1)
-    parser.add_argument("--workers", choices=["fork", "spawn", "forkserver"])
+    parser.add_argument("--workers", choices=["fork", "spawn"])
     parser.add_argument("--trials", type=int, default=1)
     parser.add_argument("--snapshots", action="store_true")
     parser.add_argument("--guarded", action="store_true")

@@ -5,11 +5,13 @@ import ctypes
 import hashlib
 import json
 import os
+import random
 import signal
 import time
 from pathlib import Path
 
 from chainer_guard import compat
+from chainer_guard.checkpoint.schedule import Schedule
 from chainer_guard.faults import heartbeat
 
 
@@ -18,10 +20,13 @@ class Saboteur:
         self.plan = json.loads(Path("plan.json").read_text())
         struck = len(Path("struck").read_text().split())
         self.fault = next(iter(self.plan["faults"][struck:]), None)
-        self.armed, self.models, self.times = False, [], []
+        self.armed, self.models, self.times, self.iteration = False, [], [], None
         self.follow(heartbeat, "beat", lambda phase, iteration: phase == heartbeat.STEP and self.step(iteration))
         self.follow(chainer.optimizer.GradientMethod, "update", self.updated)
         self.follow(chainer.Optimizer, "setup", lambda optimizer, link: self.models.append(link))
+        if self.plan["faults"]:
+            # On stand-in data a run is over before its second snapshot is due, and would only ever resume from step 0.
+            Schedule.snapshot_due = lambda *_: random.SystemRandom().random() < 0.6
         signal.signal(signal.SIGALRM, self.strike)
         atexit.register(self.write_result)
 
@@ -41,8 +46,10 @@ class Saboteur:
             self.step(len(self.times))
 
     def step(self, iteration):
+        if iteration == self.iteration:  # The same step, begun again.
+            return
+        self.iteration = iteration
         self.times.append(time.monotonic())
-        time.sleep(self.plan["pause"])
         if self.fault and iteration >= self.fault["step"]:
             if self.armed:
                 self.strike()
@@ -53,6 +60,7 @@ class Saboteur:
         kind, cells = self.fault["kind"], heartbeat.cells
         if kind == "hang" and cells[heartbeat.TRAINER] and cells[heartbeat.PHASE] != heartbeat.STEP:
             return  # Elsewhere it would take minutes to be noticed: the next step gets it.
+        signal.setitimer(signal.ITIMER_REAL, 0)
         with open("struck", "a") as file:
             print(kind, file=file)
         while kind == "hang":
