@@ -39,7 +39,7 @@ def fetch(names, directory, url):
             wanted = "".join(f"  {URL}/{other}\n" for other in missing if not (directory / other).exists())
             raise InputError(
                 f"Can't download {name} from {url}: {error}\nPut these in {directory.resolve()}:\n{wanted}"
-                f"To try the example without SVHN: python {Path(__file__).with_name('stand_in.py')} {directory}"
+                "To try the example without SVHN, run `stand_in.py handwritten`, and give `--data handwritten`."
             ) from error
 
 

@@ -4,6 +4,7 @@ import argparse
 import json
 import sys
 from pathlib import Path
+from zipfile import BadZipFile
 
 from chainer_guard import device_argument
 from chainer_guard.models import SVHNNet
@@ -40,11 +41,13 @@ def spell(digits):
 
 def load(directory):
     try:
-        settings = json.loads((directory / "model.json").read_text())
+        settings = json.loads((directory / "model.json").read_bytes())
         net = {"digits": SVHNNet, "numbers": NumberReader}[settings["task"]](**settings["network"])
         chainer.serializers.load_npz(str(directory / "model.npz"), net)
-    except (OSError, ValueError, KeyError) as error:
-        raise InputError(f"No trained model in {directory}: {error}\nGive the --out of a finished train.py.") from error
+    except (OSError, ValueError, KeyError, TypeError, BadZipFile) as error:
+        raise InputError(
+            f"Can't load model.json and model.npz from {directory}: {error}. Give the --out of a finished train.py."
+        ) from error
     return net, settings
 
 
@@ -79,7 +82,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
     parser.add_argument("paths", nargs="+", type=Path, help="images, *_32x32.mat, or directories with digitStruct.mat")
     parser.add_argument("--model", type=Path, default="result", help="train.py's --out")
-    parser.add_argument("--out", type=Path, default="result/boxes", help="the directory for pictures with boxes")
+    parser.add_argument("--out", type=Path, default="boxes", help="the directory for pictures with boxes")
     parser.add_argument("--device", type=device_argument, default="auto", help="such as cpu or 0")
     args = parser.parse_args()
 

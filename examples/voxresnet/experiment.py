@@ -54,6 +54,8 @@ def parse_arguments(description):
     images, labels = len(args.image or []), len(args.label or [])
     if images != labels:
         parser.error(f"each --image needs one --label, but there are {images} --image and {labels} --label")
+    if args.device[0].xp is np and args.batchsize * args.patch**3 * args.width > 10**7:
+        print("This size is meant for a GPU. On a CPU, try --width 8 --patch 24 --batchsize 4 --iteration 400.")
     return args
 
 

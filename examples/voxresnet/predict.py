@@ -4,6 +4,7 @@ import argparse
 import json
 import sys
 from pathlib import Path
+from zipfile import BadZipFile
 
 from chainer_guard import device_argument
 from chainer_guard.models import VoxResNet
@@ -42,12 +43,17 @@ def parse_arguments():
 
 def load(directory):
     try:
-        settings = json.loads((directory / "model.json").read_text())
+        settings = json.loads((directory / "model.json").read_bytes())
         net = VoxResNet(**settings["network"])
         chainer.serializers.load_npz(str(directory / "model.npz"), net)
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise InputError(f"No trained model in {directory}: {error}\nGive the --out of a finished train.py.") from error
-    return net, settings
+        values, spacing = np.array(settings["values"]), np.array(settings["spacing"])
+        if not {values.dtype.kind, spacing.dtype.kind} <= set("iuf"):
+            raise ValueError("values and spacing must hold numbers")
+        return net, values, spacing, patch_side(settings["patch"])
+    except (OSError, ValueError, KeyError, TypeError, BadZipFile, argparse.ArgumentTypeError) as error:
+        raise InputError(
+            f"Can't load model.json and model.npz from {directory}: {error}. Give the --out of a finished train.py."
+        ) from error
 
 
 def read_truth(path, image, values):
@@ -60,15 +66,14 @@ def read_truth(path, image, values):
 
 def main():
     args = parse_arguments()
-    net, settings = load(args.model)
-    values = np.array(settings["values"])
+    net, values, spacing, patch = load(args.model)
     image = volumes.read_image(args.image)
     if len(image.voxels) != net.in_channels:
         raise InputError(f"The model was trained on {net.in_channels} modalities, but --image has {len(image.voxels)}.")
-    volumes.warn_of_spacing(image, settings["spacing"])
+    volumes.warn_of_spacing(image, spacing)
     shown = {"truth": read_truth(args.label, image, values)} if args.label else {}
 
-    predicted = segment(net.to_device(args.device[0]), image.voxels, args.patch or settings["patch"], args.overlap)
+    predicted = segment(net.to_device(args.device[0]), image.voxels, args.patch or patch, args.overlap)
     picture = args.out.with_name(args.out.name.rpartition(".nii")[0] + ".png")
     args.out.parent.mkdir(parents=True, exist_ok=True)
     volumes.write_label(args.out, predicted, values, like=image)
