@@ -6,6 +6,7 @@ import html
 import io
 import json
 import lzma
+import random
 import re
 import tracemalloc
 
@@ -69,6 +70,12 @@ def test_all_on_one_line(flatten):
 def test_fault_far_from_the_end(kind):
     for log in logs.FAULTS[kind][:2]:
         assert kind_of(log + FILLER * 1300) == kind
+
+
+def test_fault_among_lines_that_never_repeat():
+    chance = random.Random(0)
+    prose = "".join("".join(chance.choices("ghjkpqvwxz ", k=200)) + "\n" for _ in range(3000))
+    assert explain(prose + OUT_OF_MEMORY + prose).diagnosis.evidence[0].startswith("line 3006: cupy")
 
 
 def test_line_numbers_count_line_feeds_across_chunks():

@@ -12,6 +12,7 @@ from .lines import Line, restore
 _TAIL = 256 << 10
 """The log's last bytes, which are read line by line. Before them, only lines with a telling word are."""
 _CONTEXT = 400
+_SAMPLED = 200
 _LOOKAHEAD = 32 << 10
 _CONTINUED = b"\x01"
 """Starts a line that a carriage return began, and that doesn't count in line numbers."""
@@ -107,18 +108,29 @@ def _mark_returns(text: bytes) -> bytes:
 
 
 def _skim(text: bytes, lines: list[bytes]) -> list[int]:
+    sample = lines[:: len(lines) // _SAMPLED + 1]
+    if len({line.translate(None, _VARYING) for line in sample}) < 0.9 * len(sample):
+        return _skim_by_shape(text, lines)
+    # Hardly a line repeats, so sorting them all by shape would cost more than it saves.
+    telling = sorted(_with_telling_words(text))
+    lines = [lines[index] for index in telling]
+    return [telling[position] for position in _skim_by_shape(b"\n".join(lines), lines)] if lines else []
+
+
+def _skim_by_shape(text: bytes, lines: list[bytes]) -> list[int]:
     """Logs repeat themselves but for their numbers: of lines with one shape, only the first and the last count."""
     shapes = text.translate(None, _VARYING).split(b"\n")
     last = list(dict(zip(shapes, range(len(shapes)))).values())
-    telling = [last[position] for position in _with_telling_words([lines[index] for index in last])]
+    telling = [last[position] for position in _with_telling_words(b"\n".join([lines[i] for i in last]))]
     if not telling:
         return []
     first = dict(zip(reversed(shapes), range(len(shapes) - 1, -1, -1)))
     return sorted({*telling, *(first[shapes[index]] for index in telling)})
 
 
-def _with_telling_words(lines: list[bytes]) -> set[int]:
-    text = b"\n".join(lines).lower()
+def _with_telling_words(text: bytes) -> set[int]:
+    """The indices of the lines that have any."""
+    text = text.lower()
     found = set()
     for word in _TELLING_BYTES:
         index = counted = 0
