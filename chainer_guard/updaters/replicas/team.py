@@ -159,6 +159,7 @@ class Team:
 
     @contextlib.contextmanager
     def _collective(self, command: str) -> Iterator[None]:
+        self._listen(0)  # Don't walk into a call that can never return.
         previous, self._command = self._command, command
         try:
             yield
