@@ -57,6 +57,7 @@ int cublasCreate_v2(void** handle) { *handle = reinterpret_cast<void*>(1); retur
 int cublasDestroy_v2() { return 0; }
 int cublasSetStream_v2() { return 0; }
 int cublasSetMathMode() { return 0; }
+int cublasGetMathMode(void*, int* mode) { *mode = 0; return 0; }
 int cublasSetPointerMode_v2() { return 0; }
 int cublasGetPointerMode_v2(void*, int* mode) { *mode = 0; return 0; }
 int cublasGetVersion_v2(void*, int* version) { *version = 120900; return 0; }
