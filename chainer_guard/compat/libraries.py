@@ -29,6 +29,7 @@ def patches() -> list[Patch]:
     strided = f"{_FUNCTIONS}.array.as_strided:AsStridedGrad.forward"
     categorical = "chainer.distributions.categorical:Categorical.log_prob"
     pack = "chainermn.communicators._memory_utility:unpack_params"
+    follower = "chainermn.iterators.multi_node_iterator:_MultiNodeIteratorSlave.__init__"
     sparse = f"{_FUNCTIONS}.math.sparse_matmul:_coo_matmul"
     maxout = "chainer.links.activation.maxout:Maxout.__init__"
     debug = "chainer.variable:Variable.debug_print"
@@ -41,6 +42,7 @@ def patches() -> list[Patch]:
         Patch(
             "debug-print-device", since((2, 0)), [edit(debug, "device = get", "device = 'CPU' if xp is numpy else get")]
         ),
+        Patch("array-to-int", since((1, 25)), [edit(follower, "int(_size)", "int(_size.item())")]),
         Patch(
             "deprecated-calls",
             since((2, 4)),

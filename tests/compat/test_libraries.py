@@ -1,9 +1,12 @@
 import importlib
+import os
+import shutil
+import subprocess
 import sys
 
 from chainer_guard.compat import libraries, promotion
 from chainer_guard.compat.patches import Edit
-from tests.support import python
+from tests.support import PATIENCE, ROOT, python
 
 import chainer
 import chainer.functions as F
@@ -115,3 +118,20 @@ _memory_utility.unpack_params([parameter], "data", Buffer(), numpy.float16, Fals
 print(parameter.array.tolist())
 """
     assert python(program).stdout == "[7.0, 7.0]\n"
+
+
+@pytest.mark.mpi
+@pytest.mark.skipif(not shutil.which("mpiexec"), reason="needs mpiexec")
+def test_chainermn_shares_one_iterator_between_ranks():
+    pytest.importorskip("mpi4py")
+    program = """
+import chainer_guard, chainer, chainermn, numpy
+batches = chainer.iterators.SerialIterator(numpy.arange(8, dtype="float32").reshape(4, 2), 2, shuffle=False)
+shared = chainermn.iterators.create_multi_node_iterator(batches, chainermn.create_communicator("naive"))
+assert numpy.array(shared.next()).tolist() == [[0, 1], [2, 3]]
+"""
+    allowances = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
+    allowances["OMPI_MCA_rmaps_base_oversubscribe"] = "1"
+    # `-m mpi4py` ends both ranks when one fails.
+    command = ["mpiexec", "-n", "2", sys.executable, "-m", "mpi4py", "-c", program]
+    subprocess.run(command, env={**os.environ, **allowances}, cwd=ROOT, check=True, timeout=PATIENCE)
