@@ -51,11 +51,10 @@ class Run:
             self.record = self._continue_or_begin(options)
         except OSError as error:
             raise GuardError(f"can't use {self.directory} for the run: {error}. Name another with --dir.") from None
-        self._save()
 
     def finish(self) -> None:
         self.record = self.record._replace(finished=True)
-        self._save()
+        self.save()
 
     def _continue_or_begin(self, options: Options) -> Record:
         found = _read(self.directory)
@@ -97,7 +96,7 @@ class Run:
             return record._replace(resume=str(moved / source.relative_to(here)))
         return record
 
-    def _save(self) -> None:
+    def save(self) -> None:
         partial = self.directory / f".{_RECORD}.partial"
         try:
             with partial.open("w", encoding="utf-8") as file:

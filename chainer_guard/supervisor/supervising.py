@@ -55,7 +55,9 @@ class Supervisor:
 
     def _keep_alive(self) -> tuple[str, int]:
         pid = self._start({})
-        from .policy import Policy  # While the child starts, not before: these bring in the catalogue.
+        # The wait for the disk and these imports happen while the child starts, not before.
+        self._run.save()
+        from .policy import Policy
         from .remedies import Remedies
 
         # Only the first rank's GPUs are known, so a launched job stays where it is.
