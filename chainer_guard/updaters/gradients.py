@@ -138,7 +138,10 @@ def _mean(values: list[tuple[Any, float]]) -> Any:
         mean = first * (first_weight / total)
         for value, weight in values[1:]:
             mean = mean + value * (weight / total)
-    return chainer.utils.force_array(mean) if isinstance(first, chainer.get_array_types()) else mean
+        if not isinstance(first, chainer.get_array_types()):
+            return mean
+        # NumPy 1 widens an array of no dimensions when it meets a Python number.
+        return chainer.utils.force_array(mean, first.dtype if first.dtype.kind == "f" else None)
 
 
 @contextlib.contextmanager
