@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 import functools
 import inspect
 import linecache
@@ -80,7 +81,14 @@ def _source(code: CodeType) -> str:
     lines = linecache.getlines(code.co_filename)
     if not lines:
         raise OSError(f"the source of {code.co_filename} is missing")
-    return "".join(inspect.getblock(lines[code.co_firstlineno - 1 :]))
+    # It ends at the next line, after its last statement, that is indented no deeper than `def`.
+    # inspect.getsource would tokenize, which alone makes Chainer's import some 4% slower.
+    start = code.co_firstlineno - 1
+    end = max(line or 0 for _, line in dis.findlinestarts(code))
+    body = " " * (len(lines[start]) - len(lines[start].lstrip()) + 1)
+    while end < len(lines) and (lines[end].startswith(body) or lines[end].isspace()):
+        end += 1
+    return "".join(lines[start:end])
 
 
 def _compile(source: str, original: CodeType, owner: str) -> CodeType:

@@ -1,4 +1,5 @@
 import importlib
+import inspect
 import os
 import shutil
 import subprocess
@@ -25,6 +26,7 @@ def test_every_needed_edit_found_its_text():
             for name in part.function.split("."):
                 function = getattr(function, name)
             assert part.new in function._edited_source
+            assert function._edited_source.strip().count("\n") == inspect.getsource(function).strip().count("\n")
 
 
 @pytest.mark.skipif(not numpy.__version__.startswith("1.19."), reason="needs NumPy 1.19")
