@@ -43,4 +43,4 @@ gpu: venv
 	$(PY) -m chainer_guard.smoke --device all
 	$(PY) benchmarks/all.py --gpu
 
-include tools/*/targets.mk
+include tools/upstream/targets.mk tools/dropin/targets.mk tools/official/targets.mk

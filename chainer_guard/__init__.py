@@ -40,6 +40,10 @@ _HOMES = {
 }
 
 _compat.activate()
+# A rank that raises before its Trainer runs would leave the others waiting for ever.
+_compat.after_import(
+    "chainermn", lambda _: importlib.import_module(".faults.mpi_exit", __name__).abort_on_uncaught_exception()
+)
 
 
 def __getattr__(name: str) -> Any:

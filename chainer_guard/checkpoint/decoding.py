@@ -197,7 +197,9 @@ class Decoder:
         current = current if isinstance(current, chainer.DictSummary) else chainer.DictSummary()
         summaries: dict[str, Any] = collections.defaultdict(chainer.Summary)
         for key, sums in self.decode(node["v"], MISSING, path + "#own").items():
-            summaries[key]._x, summaries[key]._x2, summaries[key]._n = sums
+            # On the host a sum is a scalar, to which a value from any device can be added.
+            numbers = (number[()] if isinstance(number, numpy.ndarray) else number for number in sums)
+            summaries[key]._x, summaries[key]._x2, summaries[key]._n = numbers
         self._later(setattr, current, "_summaries", summaries)
         return current
 

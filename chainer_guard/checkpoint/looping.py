@@ -70,6 +70,7 @@ class _Loop:
             "model": models,
             "optimizer": self._optimizers,
             "iterator": iterators,
+            "trigger": {"training": self._length},
             "progress": {"loop": self._progress},
         }
 

@@ -112,7 +112,8 @@ class Session:
                 raise
             return False  # No step is lost by starting afresh.
         self._steps.restarted(with_gradients=restore.gradients_restored)
-        self.restored_finished = origin.finished
+        end_moved = any(note.startswith("trigger/training") for note in restore.edits.notes)
+        self.restored_finished = origin.finished and not end_moved
         self._say_resumed(path)
         return True
 

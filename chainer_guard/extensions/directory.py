@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from ..checkpoint import supervision
+from ..checkpoint.ranks import ranks_of
 
 
 def run_directory(trainer: Any) -> Path:
     if supervision.current is not None:
-        return supervision.current.directory
+        return ranks_of(trainer.updater.get_all_optimizers().values()).directory(supervision.current.directory)
     for entry in trainer._extensions.values():
         if hasattr(entry.extension, "_directory_for"):
             return entry.extension._directory_for(trainer)

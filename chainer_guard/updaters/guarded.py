@@ -11,7 +11,7 @@ from .._errors import DeviceError, GuardError
 from ..checkpoint.steps import steps_for
 from ..devices import resolve_devices
 from ..faults import journal
-from ..iterators.base import convert
+from ..iterators.base import GuardedIterator, convert
 from . import gradients
 from .healing import Healer
 from .replicas import Replicas
@@ -61,6 +61,9 @@ class GuardedUpdater(chainer.training.StandardUpdater):
         main = chosen[0] if chosen else None
         super().__init__(iterators, optimizer, converter, main, loss_func, loss_scale, auto_new_epoch, **kwargs)
         self._devices = list(chosen)
+        for each in iterators.values() if len(chosen) > 1 else ():
+            if isinstance(each, GuardedIterator) and each._devices != chosen[:1]:
+                each._devices = ()  # Each replica sends its own share: this process must stay off the other GPUs.
         self._shares = list(iterators) if isinstance(iterator, (list, tuple)) else ["main"]
         self._replicas = Replicas(self._main_optimizer(), loss_func, converter, chosen) if len(chosen) > 1 else None
 

@@ -11,7 +11,7 @@ import chainer_guard
 from chainer_guard import CheckpointError, GuardError
 from chainer_guard.checkpoint import generators
 from chainer_guard.checkpoint.logs import GrowingLog, decode_log
-from tests import runs
+from tests import runs, support
 
 import chainer
 import numpy as np
@@ -105,6 +105,12 @@ def test_a_loop_resumes_exactly_with_all_that_it_was_given(tmp_path, moment, fir
     done, result = train(tmp_path)
     assert done[0] in firsts
     assert result == train(None)[1]
+
+
+def test_a_finished_loop_whose_script_crashed_goes_on_to_a_later_end(tmp_path):
+    script = "import sys, chainer_guard; print(list(chainer_guard.loop(int(sys.argv[1]), 'run'))); 1 / 0"
+    counted = [support.python(script, end, cwd=tmp_path, check=False).stdout.strip() for end in (2, 2, 4)]
+    assert counted == ["[0, 1]", "[]", "[2, 3]"]
 
 
 def test_break_leaves_the_objects_as_they_are(tmp_path):

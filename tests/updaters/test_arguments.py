@@ -22,11 +22,11 @@ def step_once(optimizer, shape, **arguments):
     given = {"one": batches(), "dict": {"main": batches()}}.get(shape) or [batches() for _ in range(shape)]
     updater = GuardedUpdater(given, optimizer, **arguments)
     weights = optimizer.target.predictor.first.W
-    before = weights.array.copy()
+    before = weights.array.tobytes()
     updater.update()
     updater.finalize()
     assert updater.iteration == 1
-    assert (weights.array != before).any()
+    assert weights.array.tobytes() != before
     return str(weights.device)
 
 

@@ -1,0 +1,101 @@
+"""The share of time that moves training on, with a SIGKILL every 30 s: `run`, and stock snapshots at their best.
+
+The model has 100 MB of state. Stock gets `snapshot(autoload=True)`, an instant restart, and Young's interval,
+sqrt(2 × the cost of a snapshot × the time between crashes). The runs take turns, so this needs about 7 minutes.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+import signal
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from harness import seconds, verdict
+
+CRASH_SECONDS = 30
+CRASHES = 5
+
+
+def make_trainer():
+    import chainer_guard  # noqa: F401  Stock Chainer needs it to import at all.
+
+    import chainer
+    import numpy as np
+
+    source = np.random.default_rng(0)
+    layers = [
+        chainer.links.Linear(1024, 1024, initialW=source.standard_normal((1024, 1024), "f") / 32) for _ in range(12)
+    ]
+    data = chainer.datasets.TupleDataset(
+        source.standard_normal((999, 1024), "f"), source.integers(9, size=999, dtype="i")
+    )
+    optimizer = chainer.optimizers.MomentumSGD(1e-4).setup(chainer.links.Classifier(chainer.Sequential(*layers)))
+    updater = chainer.training.StandardUpdater(chainer.iterators.SerialIterator(data, 32), optimizer)
+    return chainer.training.Trainer(updater, (10**9, "iteration")), chainer.training.extensions.snapshot
+
+
+def train(snapshot_every):
+    trainer, snapshot = make_trainer()
+    if snapshot_every:
+        trainer.extend(snapshot(autoload=True, n_retains=2), trigger=(snapshot_every, "iteration"))
+
+    def tell(trainer):
+        print(os.getpid(), trainer.updater.iteration, time.monotonic(), flush=True)
+
+    trainer.extend(tell)
+    trainer.run()
+
+
+def useful_share(command, folder, restarts_itself):
+    """From the first step of one life to that of a later one, so that whole cycles are counted."""
+    log = folder / "steps"
+
+    def lines():
+        return [(int(pid), int(step), float(at)) for pid, step, at in map(str.split, log.read_text().split("\n")[:-1])]
+
+    with open(log, "a") as out:
+        process, firsts, crash_at = None, [], time.monotonic()
+        for life in range(CRASHES + 1):
+            if process is None or not restarts_itself:
+                process = subprocess.Popen(command, cwd=folder, stdout=out, stderr=subprocess.DEVNULL)
+            while not (new := [line for line in lines() if line[0] not in [first[0] for first in firsts]]):
+                time.sleep(0.1)
+            firsts.append(new[0])
+            if life < CRASHES:
+                crash_at += CRASH_SECONDS
+                time.sleep(max(0, crash_at - time.monotonic()))
+                os.kill(new[0][0], signal.SIGKILL)
+                restarts_itself or process.wait()
+        process.terminate()
+        process.wait()
+    steps = lines()
+    step_seconds = statistics.median(b[2] - a[2] for a, b in zip(steps, steps[1:]))
+    return (firsts[-1][1] - firsts[1][1]) * step_seconds / (firsts[-1][2] - firsts[1][2])
+
+
+def main(folder):
+    trainer, snapshot = make_trainer()
+    trainer.out, trainer._start_at = str(folder), 0
+    step = statistics.median(seconds(trainer.updater.update) for _ in range(9))
+    interval = math.sqrt(2 * seconds(lambda: snapshot()(trainer)) * CRASH_SECONDS)
+    script = [os.path.abspath(__file__), "train"]
+    for name in ("stock", "ours"):
+        (folder / name).mkdir()
+    stock = useful_share([sys.executable, *script, str(round(interval / step))], folder / "stock", False)
+    verdict(f"useful time with stock snapshots every {interval:.0f} s", 100 * stock, unit="%")
+    ours = useful_share([sys.executable, "-m", "chainer_guard", "run", *script, "0"], folder / "ours", True)
+    verdict("useful time under chainer-guard run", 100 * ours, at_least=90, unit="%")
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] == ["train"]:
+        train(int(sys.argv[2]))
+    else:
+        with tempfile.TemporaryDirectory(dir=".") as scratch:
+            main(Path(scratch).absolute())
