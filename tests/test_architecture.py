@@ -4,8 +4,9 @@ import ast
 import importlib
 import importlib.util
 
-import pytest
 from tests import support
+
+import pytest
 
 PACKAGE = support.ROOT / "chainer_guard"
 LAYERS = [
@@ -30,6 +31,8 @@ PUBLIC = {
 
 
 def layer(module):
+    if module.startswith("chainer_guard.faults.journal"):  # Every part writes to it, and it needs none.
+        return 0
     part = [*module.split("."), ""][1]
     return next((index for index, names in enumerate(LAYERS) if part in names), 0)
 

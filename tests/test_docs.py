@@ -2,10 +2,13 @@
 
 import re
 
-import pytest
 from tests import support
 
-PAGES = sorted([support.ROOT / "README.md", *support.ROOT.glob("docs/*.md"), *support.ROOT.glob("examples/*/README.md")])
+import pytest
+
+PAGES = sorted(
+    [support.ROOT / "README.md", *support.ROOT.glob("docs/*.md"), *support.ROOT.glob("examples/*/README.md")]
+)
 SNIPPETS = {
     f"{page.name}-{number}": code
     for page in PAGES

@@ -21,6 +21,10 @@ class GpuRandom:
         self._devices: list[int] = []
         self._generators: dict[int, Any] = {}
 
+    @property
+    def in_use(self) -> bool:
+        return bool(self._devices)
+
     def follow(self, links: Iterable[chainer.Link]) -> None:
         """Take charge of the GPUs that these links are on."""
         if "cupy" in sys.modules:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -47,14 +48,10 @@ def to_host(array: Any) -> numpy.ndarray:
 
 
 def is_finite(array: numpy.ndarray) -> bool:
-    if array.dtype.kind not in "fc":
+    # One pass and no temporary. It overflows for huge finite values too, so only a yes is final.
+    if array.dtype.char in "fd" and math.isfinite(numpy.vdot(array, array)):
         return True
-    if array.dtype.char in "fd":
-        # One pass and no temporary. It overflows for huge finite values too, so only a yes is final.
-        square = numpy.vdot(array, array)
-        if square < numpy.inf:
-            return True
-    return bool(numpy.isfinite(array).all())
+    return array.dtype.kind not in "fc" or bool(numpy.isfinite(array).all())
 
 
 def copy_array(source: Any, target: numpy.ndarray, check: bool) -> bool:

@@ -74,10 +74,9 @@ class Steps:
 
     def here(self, *extra: Any, unlimited: bool = False) -> Start:
         optimizers = self.optimizers()
-        mark = Mark(self._surveys, unlimited=unlimited).add(generators.GLOBAL.values())
-        mark.add([optimizer.target for optimizer in optimizers]).add(map(as_root, optimizers)).add(self._others()).add(
-            extra
-        )
+        models = [optimizer.target for optimizer in optimizers]
+        mark = Mark(self._surveys, unlimited=unlimited)
+        mark.add([*generators.GLOBAL.values(), *models, *map(as_root, optimizers), *self._others(), *extra])
         if self.registered:
             mark.add_whole(self.registered.values())
         held = [(param, param._grad) for link in self.accumulating() for param in link.params(False)]

@@ -20,6 +20,7 @@ _MOST_ITEMS = 256
 _MOST_BYTES = 64 << 10
 _MOST_ITERATOR_BYTES = 8 << 20
 _UNLIMITED = 1 << 62
+_CLASSIFIER = chainer.links.Classifier
 
 
 class _Detached:
@@ -61,10 +62,11 @@ class Mark:
 
     def _visit(self, value: Any) -> Any:
         """Note the value's state, and return what to hold in its place."""
-        visitor = _VISITORS.get(type(value))
+        try:
+            visitor = _VISITORS[type(value)]
+        except KeyError:
+            visitor = _VISITORS[type(value)] = getattr(Mark, f"_{rules_for(type(value)).kind}", None)
         if visitor is None:
-            visitor = _VISITORS[type(value)] = getattr(Mark, f"_{rules_for(type(value)).kind}", Mark._constant)
-        if visitor is Mark._constant:
             return value
         if visitor in _WITHOUT_IDENTITY:
             return visitor(self, value)
@@ -72,9 +74,6 @@ class Mark:
             self._seen.add(id(value))
             visitor(self, value)
         return value
-
-    def _constant(self, value: Any) -> None:
-        pass
 
     def _forced(self, value: Any) -> Any:
         self._object(value.value)
@@ -163,11 +162,13 @@ class Mark:
             if hasattr(own[name], "nbytes") and own[name].ndim and id(own[name]) not in self._seen:
                 self._seen.add(id(own[name]))
                 self._array(own[name], _UNLIMITED)
-        saved = self._entries(own, rules_for(type(value)).ignored)
+        for name in value._params:
+            self._parameter(own[name])
+        saved = self._entries(own, rules_for(type(value)).ignored | value._params)
         saved["_params"], saved["_persistent"] = value._params.copy(), value._persistent.copy()
-        if isinstance(value, chainer.links.Classifier):
+        if isinstance(value, _CLASSIFIER):
             saved.update(y=None, loss=None, accuracy=None)
-        elif isinstance(value, chainer.ChainList):
+        elif type(own.get("_children")) is list:
             self.add(value._children)
         self._undoings.append((_put_link, own, saved))
 
@@ -190,7 +191,7 @@ class Mark:
                     self._array(order, _MOST_ITERATOR_BYTES)
 
 
-_VISITORS: dict[type, Callable[..., Any]] = {}
+_VISITORS: dict[type, Callable[..., Any] | None] = {}
 _WITHOUT_IDENTITY = {Mark._variable, Mark._tuple, Mark._forced}
 
 

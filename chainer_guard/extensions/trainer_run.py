@@ -13,10 +13,9 @@ from typing import Any, Callable
 import chainer
 from chainer.training import extensions
 
-from .._errors import GuardError
 from ..checkpoint import stock
 from ..checkpoint.curve import Curve
-from ..checkpoint.kinds import as_root, is_guards_extension, is_stock
+from ..checkpoint.kinds import as_root, is_guards_extension
 from ..checkpoint.options import Options
 from ..checkpoint.ranks import ranks_of
 from ..checkpoint.session import Session
@@ -26,32 +25,7 @@ from ..faults import heartbeat, journal
 from ..iterators.base import name_odd_sample
 from ..updaters import GuardedUpdater
 from .fault_handler import FaultHandler
-
-
-class _StandIn:
-    """Is called in a trigger's place, and otherwise passes for it."""
-
-    def __init__(self, trigger: Any, call: Callable[[], bool]) -> None:
-        self._trigger, self._call = trigger, call
-
-    def __call__(self, trainer: Any) -> bool:
-        return self._call()
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(object.__getattribute__(self, "_trigger"), name)
-
-
-class _Turn:
-    """One extension's place in each iteration."""
-
-    def __init__(self, name: str, entry: Any) -> None:
-        self.name, self.entry, self.extension, self.trigger = name, entry, entry.extension, entry.trigger
-        self.root = as_root(self.extension)
-        self.evaluates = isinstance(self.extension, extensions.Evaluator)
-        self.is_stock = is_stock(self.extension) or is_guards_extension(type(self.extension))
-        self.is_stock_snapshot = self.is_stock and hasattr(self.extension, "autoload")
-        self.trigger_can_fail = type(self.trigger) is not chainer.training.triggers.IntervalTrigger
-        self.may_read_gradients = not (self.is_stock or self.evaluates) or "Statistics" in type(self.extension).__name__
+from .turns import StandIn, Turn, reapply_shift, require_last
 
 
 class TrainerRun:
@@ -59,10 +33,10 @@ class TrainerRun:
         self.save_wanted = False
         self._trainer, self._updater, self._stop_trigger = trainer, trainer.updater, trainer.stop_trigger
         entries = sorted(trainer._extensions.items(), key=lambda item: item[1].priority, reverse=True)
-        _require_last(checkpoint, entries)
+        require_last(checkpoint, entries)
         watchers = [entry for _, entry in entries if is_guards_extension(type(entry.extension))]
         self._turns = [
-            _Turn(name, entry) for name, entry in entries if entry.extension is checkpoint or entry not in watchers
+            Turn(name, entry) for name, entry in entries if entry.extension is checkpoint or entry not in watchers
         ]
         guarded = isinstance(self._updater, GuardedUpdater)
         self._healer = self._updater._healer if guarded else None
@@ -107,7 +81,7 @@ class TrainerRun:
     def _load_stock(self, path: Path) -> list[str]:
         missing = stock.load(path, self._trainer)
         for turn in self._turns:
-            _reapply_shift(turn.extension, self._trainer)
+            reapply_shift(turn.extension, self._trainer)
         self._progress["elapsed"] = self._trainer.elapsed_time
         return [name for name in missing if name != self._turns[-1].name]
 
@@ -123,10 +97,10 @@ class TrainerRun:
     def _stand_in(self) -> None:
         self._own_update = vars(self._updater).get("update")
         self._updater.update = self._step
-        self._trainer.stop_trigger = _StandIn(self._stop_trigger, self._should_stop)
+        self._trainer.stop_trigger = StandIn(self._stop_trigger, self._should_stop)
         self._before_training = []
         for index, turn in enumerate(self._turns):
-            turn.entry.trigger = _StandIn(turn.trigger, functools.partial(self._take_turn, index))
+            turn.entry.trigger = StandIn(turn.trigger, functools.partial(self._take_turn, index))
             if getattr(turn.entry, "call_before_training", False):
                 # Called by us, where an exception still reaches `finalize`, and not again after a resume.
                 turn.entry.call_before_training = False
@@ -252,7 +226,9 @@ class TrainerRun:
         """False if the extension failed, was undone, and is to be called again."""
         turn, steps, observation = self._turns[index], self._steps, self._trainer.observation
         heartbeat.beat(heartbeat.EXTENSION, self._updater.iteration)
-        if turn.is_stock and not turn.evaluates:
+        if turn.is_idle(self._updater, steps.gpu_random.in_use):
+            start = None
+        elif turn.is_stock and not turn.evaluates:
             start = Start(steps.mark(turn.root), [], [])
         else:
             steps.gpu_random.reseed(self._updater.iteration, turn.name)
@@ -260,6 +236,8 @@ class TrainerRun:
         reported = observation.copy()
 
         def undo() -> bool:
+            if start is None:
+                return turn.only_displays
             if start.optimizer_stepped() or not _undo(start.mark):
                 return False
             observation.clear()
@@ -288,27 +266,3 @@ def _undo(mark: Mark) -> bool:
     if whole:
         mark.undo()
     return whole
-
-
-def _require_last(checkpoint: Any, entries: list[tuple[str, Any]]) -> None:
-    position = next(index for index, (_, entry) in enumerate(entries) if entry.extension is checkpoint)
-    for name, entry in entries[position + 1 :]:
-        initialize = getattr(entry.extension, "initialize", None)
-        if initialize and getattr(initialize, "__func__", None) is not chainer.training.Extension.initialize:
-            raise GuardError(
-                f"{name} would start after CrashCheckpoint has resumed, and could undo that. "
-                "Add CrashCheckpoint without a `priority`.",
-                kind="user-error",
-            )
-
-
-def _reapply_shift(shift: Any, trainer: Any) -> None:
-    """A stock snapshot holds a schedule's position, but not the hyperparameter that follows from it."""
-    if isinstance(shift, (extensions.MultistepShift, extensions.WarmupShift)):
-        position = shift._t
-        if position:
-            shift._t = min(position, getattr(shift, "_warmup_iter", position)) - 1
-            shift(trainer)
-            shift._t = position
-    elif is_stock(shift) and hasattr(shift, "_last_value"):
-        shift.initialize(trainer)

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import functools
-from typing import Any, Callable, Iterator
+from typing import Any, Callable
 
 import chainer
 import numpy
 
 from .._errors import GuardError
 from ..checkpoint.state import is_finite
-
-_STATISTICS = ("avg_mean", "avg_var")
 
 
 class NonFinite(GuardError):
@@ -53,24 +51,54 @@ class FiniteCheck:
 
     def _call_hooks(self, optimizer: Any, timing: str = "pre") -> None:
         type(optimizer).call_hooks(optimizer, timing)
-        if timing == "pre" and (self.refuse or not all_finite([array for _, _, array in self._arrays(optimizer)])):
-            names = {id(link): path for path, link in optimizer.target.namedlinks()}
-            bad = ((link, name) for link, name, array in self._arrays(optimizer) if not all_finite([array]))
-            found = [name if link is None else name.format(names[id(link)].rstrip("/")) for link, name in bad]
-            raise NonFinite(f"NaN or infinity in {found[0] if found else 'a later part of the step'}")
+        if timing == "pre":
+            self._require_finite(optimizer)
 
-    def _arrays(self, optimizer: Any) -> Iterator[tuple[Any, str, Any]]:
-        if self.loss is not None:
-            yield None, "the loss", self.loss
-        overflow_expected = getattr(optimizer, "_loss_scaling_is_dynamic", False)
-        for link in optimizer.target.links():
-            own = link.__dict__
-            for name in () if overflow_expected else link._params:
-                param = own[name]
-                if param._grad is not None and param.update_rule is not None and param.update_rule.enabled:
-                    yield link, "the gradient of {}/" + name, param._grad
-            if link._persistent and "avg_var" in link._persistent and own["avg_var"] is not None:
-                yield from ((link, "{}/" + name, own[name]) for name in _STATISTICS if name in own)
+    def check_gathered(self, counts: list[tuple[Any, int]]) -> None:
+        """Gradients that a step leaves for a later update. Before the first, they may be Chainer's initial NaN."""
+        for optimizer, count in counts:
+            if 0 < count == optimizer.t and optimizer in self._watched:
+                self._require_finite(optimizer)
+
+    def _require_finite(self, optimizer: Any) -> None:
+        # Under dynamic loss scaling, gradients overflow by design.
+        with_gradients = not optimizer._loss_scaling_is_dynamic
+        arrays = [self.loss]
+        for link in _links(optimizer.target):
+            if link._params or link._persistent:
+                arrays += _checked_arrays(link, with_gradients).values()
+        if self.refuse or not all_finite(arrays):
+            raise NonFinite(f"NaN or infinity in {self._culprit(optimizer.target, with_gradients)}")
+
+    def _culprit(self, model: chainer.Link, with_gradients: bool) -> str:
+        if not all_finite([self.loss]):
+            return "the loss"
+        for path, link in model.namedlinks():
+            for name, array in sorted(_checked_arrays(link, with_gradients).items()):
+                if not all_finite([array]):
+                    return f"{'the gradient of ' if name in link._params else ''}{path.rstrip('/')}/{name}"
+        return "a later part of the step"
+
+
+def _links(model: chainer.Link) -> list[chainer.Link]:
+    """As `model.links()`, in a fraction of the time."""
+    links = [model]
+    for link in links:
+        own = link.__dict__
+        children = own.get("_children", ())
+        links += children if type(children) is list else [own[name] for name in children]
+    return links
+
+
+def _checked_arrays(link: chainer.Link, with_gradients: bool) -> dict[str, Any]:
+    own, arrays = link.__dict__, {}
+    for name in link._params if with_gradients else ():
+        rule = own[name].update_rule
+        if rule is not None and rule.enabled:
+            arrays[name] = own[name]._grad
+    if "avg_var" in link._persistent:
+        arrays.update(avg_mean=own.get("avg_mean"), avg_var=own["avg_var"])
+    return arrays
 
 
 def all_finite(arrays: list[Any]) -> bool:
@@ -85,7 +113,7 @@ def all_finite(arrays: list[Any]) -> bool:
                 if array.device.id not in flags:
                     flags[array.device.id] = chainer.backends.cuda.cupy.zeros(1, numpy.int32)
                 _flag_kernel()(array, flags[array.device.id])
-    return not any(flag.get()[0] for flag in flags.values())
+    return not flags or not any(flag.get()[0] for flag in flags.values())
 
 
 @functools.lru_cache(maxsize=None)

@@ -26,6 +26,7 @@ _CUDA_RETRIES = 2
 _MOST_SKIPS_IN_A_ROW = 5
 _CUDNN_REMEDIES = ("a smaller cuDNN workspace", "no cuDNN")
 _SMALL_WORKSPACE = 1 << 20
+_NO_HOOK = contextlib.nullcontext()
 
 
 class Healer:
@@ -65,11 +66,10 @@ class Healer:
             self.check.attach([optimizer for optimizer, _ in start.counts])
             self.check.refuse = bool(self._roll_backs) and self._roll_backs[_NON_FINITE, self._iteration] > 1
         try:
-            if self._hook is None:
+            with self._hook or _NO_HOOK:
                 updater.update_core()
-            else:
-                with self._hook:
-                    updater.update_core()
+            if not self.ran_own_core:
+                self.check.check_gathered(start.counts)
         except Exception as error:
             self.check.detach()
             if steps.is_torn(start, self._iteration) or not steps.context_alive():

@@ -29,6 +29,7 @@ def actions(out):
         ("plain", "extension", "memory", "retry"),
         ("normalised", "forward", "nan", "retry"),
         ("spectral", "backward", "nan", "retry"),
+        ("accumulating", "backward", "nan", "retry"),
         ("gan", "after optimizer", "memory", "roll back"),
     ],
 )
