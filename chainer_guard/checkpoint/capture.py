@@ -12,7 +12,7 @@ import numpy
 
 from .._errors import CheckpointError
 from ..faults import journal
-from . import datasets, generators, members, nodes, protocols
+from . import datasets, generators, members, named, nodes, protocols
 from .kinds import ATOMS, is_stock, rules_for, saves_only_itself
 from .logs import GrowingLog
 from .nodes import OPAQUE, child_path
@@ -21,6 +21,8 @@ from .state import State, is_finite, pack_document, to_host
 # An attribute this large before the first step is taken for data, and left out unless it is seen to change.
 _DATA_ITEMS = 1000
 _DATA_BYTES = 16 << 20
+_DEEPEST = 40
+_STATISTICS = ("avg_mean", "avg_var")
 REGISTERED = "state"
 """The root that holds what the user asked to have saved, whatever its size."""
 
@@ -35,8 +37,13 @@ class Setup:
     data: dict[str, Any] = field(default_factory=dict)
     never_finite: set[str] = field(default_factory=set)
     """Such as a mask of minus infinity."""
+    unserializable: set[str] = field(default_factory=set)
+    """Objects whose own way of saving failed from the start."""
     surveys: datasets.Surveys = field(default_factory=datasets.Surveys)
     logs: dict[str, GrowingLog] = field(default_factory=lambda: collections.defaultdict(GrowingLog))
+
+    def attributes_of(self, owner: Any, path: str) -> dict[str, Any]:
+        return {} if saves_only_itself(owner) and path not in self.unserializable else members.attributes_of(owner)
 
     @classmethod
     def of(cls, roots: dict[str, Any]) -> Setup:
@@ -49,7 +56,12 @@ class Setup:
                     kind="user-error",
                 )
         setup = cls()
-        state = _Capture(setup, surveying=True).run(roots)
+        try:
+            state = _Capture(setup, surveying=True).run(roots)
+        except Exception as error:
+            message = f"the run's objects can't be surveyed ({type(error).__name__}: {error})"
+            journal.announce("inexact", f"WARNING: {message}. It may not be saved or resumed.", reason="unsaved")
+            return setup
         setup.never_finite = {name for name in state.must_be_finite if not is_finite(to_host(state.arrays[name]))}
         return setup
 
@@ -83,13 +95,16 @@ class _Capture:
         kind = rules_for(cls).kind
         if kind == "forced":
             kind, value = "object", value.value
+        if path.count("/") > _DEEPEST:
+            _say_unsaved(f"{'/'.join(path.split('/')[:4])} is nested too deeply to be saved whole", once="depth")
+            return OPAQUE
         if kind not in ("scalar", "array", "tuple", "bytes", "variable", "opaque"):
             first = self.paths.setdefault(id(value), path)
             if first != path:
                 return {"t": "same", "as": first}
             self.alive.append(value)
         node = getattr(self, f"_{kind}")(value, path)
-        if kind in ("array", "sequence", "dict") and node is not OPAQUE:
+        if kind in ("array", "sequence", "dict", "opaque") and node is not OPAQUE:
             if self.surveying and "#own" not in path:
                 self.setup.objects[path] = value
             elif self.setup.objects.get(path) is value:
@@ -106,6 +121,8 @@ class _Capture:
             encoded[key] = OPAQUE if self._is_data(value, inner) else self.encode(value, inner)
             if self.surveying and "#own" not in path:
                 self.setup.outlines[inner] = nodes.outline(encoded[key])
+                if type(value) is numpy.ndarray and nodes.kind_of(encoded[key]) == "array":
+                    self.setup.outlines[inner + "#digest"] = nodes.digest(value)
         return encoded
 
     def _is_data(self, value: Any, path: str) -> bool:
@@ -113,11 +130,11 @@ class _Capture:
             kind = rules_for(type(value)).kind
             many = kind in ("sequence", "tuple", "dict") and len(value) > _DATA_ITEMS
             if many or (kind == "array" and value.nbytes > _DATA_BYTES):
-                self.setup.data[path] = value, datasets.sample_of(value)
+                self.setup.data[path] = value, datasets.Sample(value)
         if path not in self.setup.data:
             return False
         original, sample = self.setup.data[path]
-        if value is original and datasets.sample_of(value) == sample:
+        if value is original and sample.matches(value):
             return True
         self.setup.objects[path] = self.setup.data.pop(path)[0]
         return False
@@ -125,9 +142,14 @@ class _Capture:
     def _opaque(self, value: Any, path: str) -> Any:
         cls = type(value)
         if "#own" in path or cls is types.GeneratorType or cls.__module__.startswith(("cupy.random", "itertools")):
-            message = f"{path} is a {cls.__name__}, whose state can't be saved: a resume may not be exact."
-            journal.announce("inexact", message, once=f"unsaved {cls}", reason="unsaved")
-        return OPAQUE
+            _say_unsaved(f"{path} is a {cls.__name__}, whose state can't be saved", once=str(cls))
+            return OPAQUE
+        if named.is_incidental(value):
+            return OPAQUE
+        if self.surveying or self.setup.objects.get(path) is value:
+            return {"t": "opaque"}
+        name = named.name_of(value)
+        return {"t": "named", "name": name} if name else {"t": "opaque", "made": cls.__name__}
 
     def _scalar(self, value: Any, path: str) -> Any:
         return OPAQUE if value.dtype.kind in "OV" else nodes.encode_scalar(value)
@@ -155,9 +177,9 @@ class _Capture:
             self.state.must_be_finite.add(node["name"])
         return node
 
-    def _weights(self, value: Any, path: str) -> Any:
+    def _persistent(self, value: Any, path: str) -> Any:
         node = self.encode(value, path)
-        if nodes.kind_of(node) == "array":
+        if nodes.kind_of(node) == "array" and path.endswith(_STATISTICS):  # Others may be masks or bounds.
             self.state.must_be_finite.add(node["name"])
         return node
 
@@ -182,6 +204,7 @@ class _Capture:
     def _sequence(self, value: Any, path: str) -> Any:
         ordered = sorted(value, key=repr) if isinstance(value, set) else value
         node = {**self._tuple(ordered, path), "t": "sequence", "class": _class_name(type(value))}
+        node.update(self._extras(value, path))
         return {**node, "maxlen": value.maxlen} if isinstance(value, collections.deque) else node
 
     def _dict(self, value: dict[Any, Any], path: str) -> Any:
@@ -189,7 +212,13 @@ class _Capture:
             items: Any = self.fields(value, path)
         else:
             items = [self._tuple(item, f"{path}/#{index}") for index, item in enumerate(value.items())]
-        return {"t": "dict", "class": _class_name(type(value)), "v": items}
+        return {"t": "dict", "class": _class_name(type(value)), "v": items, **self._extras(value, path)}
+
+    def _extras(self, container: Any, path: str) -> dict[str, Any]:
+        if getattr(container, "__dict__", None) is container:
+            return {"is_own_dict": True}
+        extras = members.extras_of(container)
+        return {"extras": self.fields(extras, path + "#extras")} if extras else {}
 
     def _generator(self, value: Any, path: str) -> Any:
         state = generators.get_state(value)
@@ -208,34 +237,57 @@ class _Capture:
 
     def _object(self, value: Any, path: str) -> Any:
         rules = rules_for(type(value))
-        attributes = {} if saves_only_itself(value) else members.attributes_of(value)
+        own = self._own(value, path) if rules.protocol else {}
+        attributes = self.setup.attributes_of(value, path)
         log = attributes.pop(rules.append_only, None) if rules.append_only else None
         node = {"t": "object", "class": _class_name(type(value)), "v": self.fields(attributes, path)}
         if log is not None:
             node["log"] = self._log(log, path + "#log")
-        if rules.protocol:
-            node["own"] = self.encode(protocols.dump(value), path + "#own")
+        if own:
+            node["own"] = self.encode(own["own"], path + "#own")
         return node
 
+    def _own(self, value: Any, path: str) -> dict[str, Any]:
+        try:
+            return {"own": protocols.dump(value)}
+        except Exception as error:
+            if self.surveying:
+                self.setup.unserializable.add(path)
+            elif path not in self.setup.unserializable:
+                raise
+            elif rules_for(type(value)).kind == "iterator" or not isinstance(error, AttributeError):
+                failure = f"{type(error).__name__}: {error}"
+                _say_unsaved(f"{path} fails to save itself ({failure}), so only its attributes are saved", once=path)
+            return {}
+
     def _link(self, value: chainer.Link, path: str) -> Any:
-        own = vars(value)
-        parts = self.fields(
-            {**{name: own[name] for name in sorted(value._params)}, **dict(members.children_of(value))}, path
-        )
-        persistents = {name: self._weights(own[name], child_path(path, name)) for name in sorted(value._persistent)}
+        own, children = vars(value), dict(members.children_of(value))
+        for name in () if self.surveying or path not in self.setup.outlines else children:
+            if child_path(path, name) not in self.setup.outlines:
+                message = (
+                    f"WARNING: {child_path(path, name)} was added during the run. Its weights are saved, but the run "
+                    "can't resume unless the script makes this link before training starts."
+                )
+                journal.announce("inexact", message, once="added link", reason="unsaved")
+        parts = self.fields({**{name: own[name] for name in sorted(value._params)}, **children}, path)
+        persistents = {name: self._persistent(own[name], child_path(path, name)) for name in sorted(value._persistent)}
         return {**self._object(value, path), "t": "link", "parts": parts, "persistents": persistents}
 
     def _iterator(self, value: Any, path: str) -> Any:
         survey = self.setup.surveys.of(value)
         if self.surveying:
             _note_limits(value)
-        data = {"length": datasets.length(survey.dataset), "order": survey.order}
+        data = {"length": datasets.length(survey.dataset), "order": survey.order, **datasets.changes(survey)}
         owned = [self.encode(generator, f"{path}#dataset/{index}") for index, generator in enumerate(survey.generators)]
         return {**self._object(value, path), "t": "iterator", "data": data, "generators": owned}
 
 
 def _class_name(cls: type) -> str:
     return f"{cls.__module__}:{cls.__qualname__}"
+
+
+def _say_unsaved(reason: str, once: str) -> None:
+    journal.announce("inexact", f"{reason}: a resume may not be exact.", once=f"unsaved {once}", reason="unsaved")
 
 
 def _note_limits(iterator: Any) -> None:

@@ -1,8 +1,10 @@
-"""What matters of a dataset: a cheap fingerprint, and the generators that it owns."""
+"""What matters of a dataset: a cheap fingerprint, the generators that it owns, and its settings."""
 
 from __future__ import annotations
 
 import functools
+import itertools
+import operator
 from typing import Any, Iterator, NamedTuple
 
 import chainer
@@ -10,10 +12,13 @@ import numpy
 import xxhash
 
 from . import generators
-from .kinds import is_stock, is_users, rules_for
+from .kinds import ATOMS, MISSING, is_stock, is_users, rules_for
+from .state import to_host
 
 _DEPTH = 6
 _MOST_MEMBERS = 16
+_SAMPLED_ITEMS = 100_000
+_SAMPLED_NUMBERS = 4096
 
 
 class Survey(NamedTuple):
@@ -21,6 +26,10 @@ class Survey(NamedTuple):
     order: str
     """A digest of the splits and shuffles that the dataset is made of."""
     generators: list[Any]
+    holders: list[tuple[Any, dict[str, Any]]]
+    """The objects of the user's classes in it, each with the attributes that it had."""
+    in_step: bool
+    """Whether samples are loaded by the step itself, and so see a change to a holder at once."""
 
 
 class Surveys:
@@ -35,16 +44,45 @@ class Surveys:
         if survey is None or survey.dataset is not dataset:
             if len(self._known) > 64:  # A script that makes an iterator each epoch.
                 self._known.clear()
-            survey = self._known[id(iterator)] = _survey(dataset)
+            survey = self._known[id(iterator)] = _survey(dataset, not _loads_apart(iterator))
         return survey
 
 
 def length(dataset: Any) -> int | None:
-    return len(dataset) if hasattr(dataset, "__len__") else None
+    try:
+        return len(dataset)
+    except (TypeError, NotImplementedError, OverflowError):  # A stream.
+        return None
 
 
-def _survey(dataset: Any) -> Survey:
-    digest, found = xxhash.xxh3_64(), {}
+def changes(survey: Survey) -> dict[str, Any]:
+    """The numbers, flags and texts that the run has changed, as a curriculum does, for the iterator's node."""
+    settings, sound = {}, survey.in_step
+    for index, (holder, then) in enumerate(survey.holders):
+        changed = {key: value for key, value in vars(holder).copy().items() if value is not then.get(key, MISSING)}
+        plain = {
+            key: value for key, value in changed.items() if type(value) in ATOMS and value != then.get(key, MISSING)
+        }
+        if plain:
+            settings[str(index)] = plain
+            # Beside a new array or file, a number or flag may describe a cache that a new process lacks.
+            sound &= all(type(value) in ATOMS for value in changed.values())
+    return {"settings": settings, "restorable": sound} if settings else {}
+
+
+def put_settings(survey: Survey, settings: dict[str, Any]) -> None:
+    for index, (holder, then) in enumerate(survey.holders if survey.in_step else ()):
+        own = vars(holder)
+        own.update({key: value for key, value in then.items() if {type(value), type(own.get(key))} <= ATOMS})
+        own.update(settings.get(str(index), {}))
+
+
+def _loads_apart(iterator: Any) -> bool:
+    return hasattr(iterator, "n_processes") or hasattr(iterator, "n_threads")
+
+
+def _survey(dataset: Any, in_step: bool) -> Survey:
+    digest, found, holders = xxhash.xxh3_64(), {}, []
     for part in _parts(dataset, _DEPTH, set()):
         if isinstance(part, chainer.datasets.SubDataset):
             digest.update(f"{part._start} {part._finish}".encode())
@@ -52,7 +90,9 @@ def _survey(dataset: Any) -> Survey:
                 digest.update(numpy.asarray(part._order, numpy.int64).tobytes())
         elif rules_for(type(part)).kind == "generator" and part not in generators.GLOBAL.values():
             found[id(part)] = part
-    return Survey(dataset, digest.hexdigest(), list(found.values()))
+        elif rules_for(type(part)).may_be_data and type(getattr(part, "__dict__", None)) is dict:
+            holders.append((part, vars(part).copy()))
+    return Survey(dataset, digest.hexdigest(), list(found.values()), holders[:_MOST_MEMBERS], in_step)
 
 
 def _parts(value: Any, depth: int, seen: set[int]) -> Iterator[Any]:
@@ -94,11 +134,24 @@ def _globals_used(function: Any) -> list[Any]:
     return [value for value in used if rules_for(type(value)).kind == "generator"]
 
 
-def sample_of(data: Any) -> Any:
-    """A few bytes that probably change if a large array or container does."""
-    if hasattr(data, "shape"):
-        if not isinstance(data, numpy.ndarray) or not data.size:
-            return data.shape
-        return data.flat[numpy.linspace(0, data.size - 1, 1024, dtype=numpy.intp)].tobytes()
-    ends = (id(data[0]), id(data[-1])) if data and not isinstance(data, (dict, set, frozenset)) else ()
-    return len(data), ends
+class Sample:
+    """Enough of a large array or container to see, most likely, whether it has changed."""
+
+    def __init__(self, data: Any) -> None:
+        self._size, self._items = self._take(data)
+
+    def matches(self, data: Any) -> bool:
+        size, items = self._take(data)
+        if isinstance(items, bytes):
+            return (size, items) == (self._size, self._items)
+        return size == self._size and all(map(operator.is_, items, self._items))
+
+    @staticmethod
+    def _take(data: Any) -> tuple[Any, Any]:
+        if hasattr(data, "shape"):
+            flat = data.flat if isinstance(data, numpy.ndarray) else data.reshape(-1)
+            return data.shape, to_host(flat[:: data.size // _SAMPLED_NUMBERS | 1]).tobytes()
+        stride = len(data) // _SAMPLED_ITEMS + 1
+        if type(data) in (list, tuple):
+            return len(data), data[::-stride]
+        return len(data), list(itertools.islice(data.values() if isinstance(data, dict) else data, 0, None, stride))

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import sys
 from typing import Any, Callable, Iterator
 
 import chainer
 import numpy
 
 from .._errors import CheckpointError
-from . import generators, nodes, protocols
+from . import generators, members, named, nodes, protocols
 from .capture import Setup
 from .edits import Edits
-from .kinds import MISSING, Forced, rules_for
+from .kinds import MISSING, Forced, container_base, rules_for
 from .logs import decode_log
 from .members import refill
 from .nodes import child_path, kind_of
@@ -75,20 +74,19 @@ class Decoder:
                     value = self.decode(node, now, inner)
                 except CannotRebuild:
                     value, complete = now, False
-                    if kind_of(node) != "opaque":
+                    if kind_of(node) != "opaque" or "made" in node:
                         self.inexact.append(f"{inner} was made during the run and can't be rebuilt")
                 else:
-                    chosen = self.edits.hyperparameter(inner, value, now) if nodes.is_plain(node) else MISSING
-                    value = value if chosen is MISSING else chosen
+                    if nodes.is_plain(node):
+                        value = self.edits.reconcile(inner, value, now)
             if value is not MISSING:
                 values[key] = value
         if not complete:  # A flag may say that the missing object has been made. Let the script make it again.
-            flags = {key for key, value in values.items() if isinstance(value, bool)}
-            values = {
-                key: current.get(key) if key in flags else value
-                for key, value in values.items()
-                if key in current or key not in flags
-            }
+            for key in [key for key, value in values.items() if type(value) is bool and value is not current.get(key)]:
+                self.inexact.append(f"{child_path(path, key)} starts afresh, with an object that can't be saved")
+                values[key] = current.get(key)
+                if key not in current:
+                    del values[key]
         added = [key for key in current if key not in saved and self.edits.is_new(child_path(path, key))]
         for key in added:
             self.edits.note(child_path(path, key))
@@ -97,9 +95,12 @@ class Decoder:
         return values
 
     def _opaque(self, node: Any, current: Any, path: str) -> Any:
-        if current is MISSING or current is None:
+        if current is MISSING or current is None or "made" in node:
             raise CannotRebuild
         return current
+
+    def _named(self, node: Any, current: Any, path: str) -> Any:
+        return self._opaque(node, named.find(node["name"]), path)
 
     def _same(self, node: Any, current: Any, path: str) -> Any:
         return self._objects[node["as"]] if node["as"] in self._objects else self._opaque(node, current, path)
@@ -134,6 +135,7 @@ class Decoder:
         if node.get("original") and isinstance(current, chainer.get_array_types()):
             if path.startswith("iterator/") and self._host(node).shape != current.shape:
                 return current  # The dataset's length has changed, which is said elsewhere.
+            self.edits.note_array(path, self._host(node))
             return self._fill(node, current, path)
         return self._new_array(node, on_device=False)
 
@@ -156,11 +158,21 @@ class Decoder:
         return cls(items) if cls is frozenset else tuple.__new__(cls, items)
 
     def _sequence(self, node: Any, current: Any, path: str) -> Any:
-        cls, items = _CONTAINERS[node["class"]], self._items(node, current, path)
-        if node.get("original") and type(current) is cls:
-            self._later(refill, current, items)
-            return current
-        return cls(items, node["maxlen"]) if "maxlen" in node else cls(items)
+        items = self._items(node, current, path)
+        cls = _CONTAINERS.get(node["class"]) or loaded_class(node["class"], "sequence", type(current))
+        if not (node.get("original") and type(current) is cls):
+            base = container_base(cls)
+            current = base.__new__(cls)
+            base.__init__(current, *([(), node["maxlen"]] if "maxlen" in node else []))
+            refill(current, items)
+        return self._filled(node, current, items, path)
+
+    def _filled(self, node: Any, container: Any, items: Any, path: str) -> Any:
+        self._later(refill, container, items)
+        if "extras" in node:
+            extras = self._fields(node["extras"], vars(container), path + "#extras")
+            self._later(members.set_attributes, container, extras)
+        return container
 
     def _dict(self, node: Any, current: Any, path: str) -> Any:
         now = current if isinstance(current, dict) else {}
@@ -170,13 +182,15 @@ class Decoder:
             pairs = list(now.items()) + [MISSING] * len(node["v"])
             items = dict(self._items(pair, pairs[index], f"{path}/#{index}") for index, pair in enumerate(node["v"]))
         if node.get("original") and now is current:
-            self._later(refill, current, items)
-            return current
-        if isinstance(current, collections.defaultdict):
-            return collections.defaultdict(current.default_factory, items)
-        if node["class"] not in _CONTAINERS:
-            raise CannotRebuild
-        return _CONTAINERS[node["class"]](items)
+            return self._filled(node, current, items, path)
+        cls = _CONTAINERS.get(node["class"]) or loaded_class(node["class"], "dict", type(current))
+        made = container_base(cls).__new__(cls)
+        if isinstance(made, collections.defaultdict):
+            made.default_factory = self._opaque(node, getattr(current, "default_factory", None), path)
+        if node.get("is_own_dict"):
+            made.__dict__ = made
+        refill(made, items)
+        return self._filled(node, made, items, path)
 
     def _generator(self, node: Any, current: Any, path: str) -> Any:
         state = self.decode(node["v"], MISSING, path + "#own")
@@ -220,12 +234,8 @@ def _descr(saved: Any) -> Any:
 
 def loaded_class(name: str, kind: str, likely: Any) -> Any:
     """A class that this process already has. Nothing is imported or called on a file's say-so."""
-    module, _, qualified = name.partition(":")
-    found: Any = sys.modules.get(module)
-    for part in qualified.split("."):
-        found = getattr(found, "__dict__", {}).get(part)
-    if likely is not None and likely.__qualname__ == qualified:
-        found = likely
+    is_likely = likely is not None and likely.__qualname__ == name.partition(":")[2]
+    found = likely if is_likely else named.look_up(name)
     if not isinstance(found, type) or rules_for(found).kind != kind:
         raise CannotRebuild
     if kind == "object" and (found.__new__ is not object.__new__ or hasattr(found, "__del__")):

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 from . import nodes
-from .kinds import MISSING
 
 _NOTED_ROOTS = ("model/", "optimizer/", "iterator/", "updater/", "extension/", "trigger/", "state/")
 
@@ -15,6 +14,8 @@ class Edits:
         """`preloaded`: the script loaded a snapshot of its own, so its set-up is no longer just what it says."""
         self.then, self.now, self.preloaded = then, now, preloaded
         self.notes: list[str] = []
+        self.overruled: list[str] = []
+        """Edits that the checkpoint's value replaces."""
 
     def edited(self, path: str) -> bool:
         return self.then.get(path) != self.now.get(path)
@@ -43,10 +44,23 @@ class Edits:
         change = "is new" if then is None else "is gone" if now is None else f"was {then} and is now {now}"
         self.notes.append(f"{path} {change}")
 
-    def hyperparameter(self, path: str, saved: Any, current: Any) -> Any:
-        """The value for one that the user has changed and a schedule had moved too. MISSING for any other."""
-        if self.preloaded or "/hyperparam/" not in path or not self.edited(path) or path not in self.then:
-            return MISSING
+    def note_array(self, path: str, saved: Any) -> None:
+        key = path + "#digest"
+        if self._is_changed_setting(key) and self.then[key] == nodes.digest(saved):
+            self.overruled.append(f"{path} has other contents in the script")
+
+    def _is_changed_setting(self, path: str) -> bool:
+        known = path in self.then and path in self.now
+        return known and not self.preloaded and self.edited(path) and path.startswith(_NOTED_ROOTS)
+
+    def reconcile(self, path: str, saved: Any, current: Any) -> Any:
+        """The value to go on with, for a plain one that the run has changed. The user may have changed it too."""
+        if not self._is_changed_setting(path):
+            return saved
+        if "/hyperparam/" not in path:
+            if self.now[path][0] not in "'\"<":
+                self.overruled.append(f"{path} now starts at {self.now[path]}, but had reached {saved!r:.60}")
+            return saved
         try:
             value = current * (saved / float(self.then[path]))
         except (TypeError, ValueError, ZeroDivisionError):

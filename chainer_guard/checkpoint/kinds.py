@@ -5,10 +5,12 @@ Capture, restore and undo all walk a run's objects by these rules.
 
 from __future__ import annotations
 
+import argparse
 import collections
 import enum
 import os
 import random
+import re
 import sys
 import sysconfig
 import types
@@ -40,6 +42,7 @@ _CONTAINERS: dict[type, str] = {
     bytes: "bytes",
     Forced: "forced",
     types.SimpleNamespace: "object",
+    argparse.Namespace: "object",
 }
 _BY_BASE: tuple[tuple[Any, str], ...] = (
     (numpy.generic, "scalar"),
@@ -64,6 +67,7 @@ _STATEFUL = (
     chainer.training.Extension,
     chainer.training.Updater,
 )
+_NOT_A_SERIALIZER = re.compile(r"path|file|name|dir|stream|format|^(f|fp|out|obj|data|value)$")
 _STATEFUL_MODULES = ("chainer.optimizer", "chainer.training.triggers")
 
 _MULTIPROCESS = "chainer.iterators.multiprocess_iterator.MultiprocessIterator"
@@ -109,6 +113,8 @@ class Rules(NamedTuple):
     slots: tuple[str, ...]
     prefetches: bool
     """Whether it is one of the stock iterators that load ahead."""
+    may_be_data: bool
+    """Whether it is a class of the user's that has no part in Chainer, such as the node of a tree."""
 
 
 _known: dict[type, Rules] = {}
@@ -129,7 +135,13 @@ def _work_out(cls: type) -> Rules:
     members = (vars(base).items() for base in cls.__mro__ if "__slots__" in vars(base))
     slots = tuple(name for items in members for name, item in items if isinstance(item, types.MemberDescriptorType))
     ignored = ignored.union(getattr(cls, "_internals", ()))
-    return Rules(_kind(cls), ignored, append_only, _protocol(cls), slots, prefetches)
+    may_be_data = is_users(cls) and not issubclass(cls, _STATEFUL)
+    return Rules(_kind(cls), ignored, append_only, _protocol(cls), slots, prefetches, may_be_data)
+
+
+def container_base(cls: type) -> Any:
+    """The standard container that a class is or derives from, else None."""
+    return next((base for base in cls.__mro__ if _CONTAINERS.get(base) in ("sequence", "dict")), None)
 
 
 def qualified_name(cls: type) -> str:
@@ -159,7 +171,8 @@ def _protocol(cls: type) -> str | None:
         return "serialize"
     if not isinstance(serialize, types.FunctionType) or is_stock(serialize):
         return None
-    return "serialize" if serialize.__code__.co_argcount >= 2 else None
+    arguments = serialize.__code__.co_varnames[1 : serialize.__code__.co_argcount]
+    return "serialize" if arguments and not _NOT_A_SERIALIZER.search(arguments[0]) else None
 
 
 def _kind(cls: type) -> str:
@@ -176,15 +189,17 @@ def _kind(cls: type) -> str:
             return kind
     if is_guards_extension(cls):
         return "opaque"
+    if container_base(cls) and not _protocol(cls):
+        return _CONTAINERS[container_base(cls)]
     stateful = issubclass(cls, _STATEFUL) or cls.__module__.startswith(_STATEFUL_MODULES)
     return "object" if stateful or _protocol(cls) or is_users(cls) else "opaque"
 
 
-def is_users(cls: type) -> bool:
-    """Whether a class comes from the user's own code, rather than from a library."""
+def is_users(cls: Any) -> bool:
+    """Whether a class or function comes from the user's own code, rather than from a library."""
     if cls.__module__ == "__main__":
         return True
-    if cls.__module__.startswith("chainer_guard.") or is_stock(cls):
+    if str(cls.__module__).startswith("chainer_guard.") or is_stock(cls):
         return False
     file = getattr(sys.modules.get(cls.__module__), "__file__", None)
     if not file or not file.endswith(".py"):

@@ -86,6 +86,12 @@ def move_aside(paths: Collection[Path], directory: Path, label: str) -> Path:
     return target
 
 
+def move_back(target: Path) -> None:
+    for path in target.iterdir():
+        path.replace(target.parent / path.name)
+    target.rmdir()
+
+
 def _try_lock(file: BinaryIO, *, inheritable: bool) -> bool:
     try:
         if sys.platform == "win32":

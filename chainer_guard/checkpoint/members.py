@@ -6,7 +6,7 @@ from typing import Any, Iterator
 
 import chainer
 
-from .kinds import rules_for
+from .kinds import container_base, rules_for
 from .nodes import child_path
 
 
@@ -53,11 +53,19 @@ def places_in(link: chainer.Link, path: str) -> Iterator[tuple[str, Any]]:
 
 
 def refill(container: Any, items: Any) -> None:
-    container.clear()
+    """Past a subclass's methods, which may refuse or do more."""
+    base = container_base(type(container))
+    base.clear(container)
     if isinstance(container, dict):
         for key, item in items.items():  # Counter's `update` would add.
-            container[key] = item
+            base.__setitem__(container, key, item)
     elif isinstance(container, set):
-        container.update(items)
+        base.update(container, items)
     else:
-        container.extend(items)
+        base.extend(container, items)
+
+
+def extras_of(container: Any) -> dict[str, Any] | None:
+    """The attributes that a subclass of a container has beside its items."""
+    own = getattr(container, "__dict__", None)
+    return own if own and own is not container else None

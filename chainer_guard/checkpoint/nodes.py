@@ -7,6 +7,7 @@ import urllib.parse
 from typing import Any
 
 import numpy
+import xxhash
 
 OPAQUE = {"t": "opaque"}
 LAZY = "<lazy>"
@@ -52,6 +53,10 @@ def outline(node: Any) -> str:
     if kind == "parameter" and node["v"] is None:
         return LAZY
     return "<value>"
+
+
+def digest(array: numpy.ndarray) -> str:
+    return xxhash.xxh3_64_hexdigest(array.tobytes())
 
 
 def encode_scalar(value: numpy.generic) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import os
 import re
 import sys
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Iterator, NamedTuple
 
 from .._errors import CheckpointError
 from ..faults import journal
@@ -43,6 +43,7 @@ class Placement:
         # An empty path, as argparse defaults often are, asks for nothing special.
         self._resume = True if options.resume in (None, "") else options.resume
         self.run_id = None
+        self._moved: list[tuple[Path, Path, str]] = []
         if self._supervision is not None:
             self._supervision.trainers_started += 1
             self.run_id = self._supervision.run_id
@@ -112,7 +113,18 @@ class Placement:
                 continue
             if self.run_id is None:
                 paths += directory.glob(journal.FILE_NAME)
-            target = locks.move_aside(paths, directory, label)
+            self._moved.append((directory, locks.move_aside(paths, directory, label), label))
+
+    @contextlib.contextmanager
+    def making_room(self) -> Iterator[None]:
+        """Around the load of the origin. If that is refused, the run that was set aside for it comes back."""
+        try:
+            yield
+        except BaseException:
+            for _, target, _ in self._moved:
+                locks.move_back(target)
+            raise
+        for directory, target, label in self._moved:
             if directory == self.directory:
                 journal.say(f"the checkpoints of the {label} run are now in {target}")
 

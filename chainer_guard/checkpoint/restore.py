@@ -91,7 +91,7 @@ class Restore(Decoder):
                 current = object.__new__(loaded_class(node["class"], "object" if "own" not in node else "", None))
         self._objects[path] = current
         rules = rules_for(type(current))
-        now = {} if saves_only_itself(current) else members.attributes_of(current)
+        now = self.setup.attributes_of(current, path)
         if rules.append_only and "log" in node:
             self.decode(node["log"], now.pop(rules.append_only), path + "#log")
         values = self._fields(node["v"], now, path)
@@ -103,7 +103,11 @@ class Restore(Decoder):
         )
         if rules.protocol and "own" in node:
             with contextlib.suppress(CannotRebuild):
-                self._loads.append((path, current, self.decode(node["own"], MISSING, path + "#own")))
+                own = self.decode(node["own"], MISSING, path + "#own")
+                if path in self.setup.unserializable:  # It needs the attributes that its first step gave it.
+                    self._later(protocols.load, current, own)
+                else:
+                    self._loads.append((path, current, own))
         return current
 
     def _link(self, node: Any, current: Any, path: str) -> Any:
@@ -142,6 +146,8 @@ class Restore(Decoder):
             made_by_run = inner not in self.edits.then and inner not in self.edits.now
             if made_by_run and (kind_of(saved) == "parameter" or isinstance(now, chainer.Parameter)):
                 continue
+            if made_by_run and now is None:
+                raise CheckpointError(f"{inner} was added during the run, and has to be made before training starts")
             if saved is None or now is None:
                 raise CheckpointError(f"{inner} is only in the {'script' if saved is None else 'checkpoint'}")
             if kind_of(saved) not in ("same", rules_for(type(now)).kind):
@@ -164,6 +170,12 @@ class Restore(Decoder):
         for index, (saved, generator) in enumerate(zip(node["generators"], survey.generators)):
             self.decode(saved, generator, f"{path}#dataset/{index}")
         self._object(node, current, path)
+        settings = node["data"].get("settings", {})
+        if node["data"].get("restorable", True):
+            self._later(datasets.put_settings, survey, settings)
+        else:
+            names = ", ".join(sorted({key for each in settings.values() for key in each}))
+            self.inexact.append(f"the run had changed {names} in the dataset of {path}, which starts afresh")
         then, now = node["data"]["length"], datasets.length(survey.dataset)
         if then != now:
             self.inexact.append(f"{path} had {then} samples and now has {now}")

@@ -30,12 +30,17 @@ def resume(path: Path, state: State, roots: dict[str, Any], setup: Setup, *, pre
     if preloaded:
         setup.outlines.update(edits.then)
     if edits.notes:
-        more = len(edits.notes) - _MOST_NOTES
-        listed = "; ".join(edits.notes[:_MOST_NOTES]) + (f"; and {more} more" if more > 0 else "")
-        journal.announce("changed", f"the script has changed, and its new values are used: {listed}.")
+        journal.announce("changed", f"the script has changed, and its new values are used: {_listed(edits.notes)}.")
+    if edits.overruled:
+        journal.announce("changed", f"the checkpoint's values replace the script's: {_listed(edits.overruled)}.")
     for note in [*restore.inexact, *_stack_changes(state.about, roots)]:
         journal.announce("inexact", f"WARNING: the resume isn't exact: {note}.", reason="resume")
     return restore
+
+
+def _listed(notes: list[str]) -> str:
+    more = len(notes) - _MOST_NOTES
+    return "; ".join(notes[:_MOST_NOTES]) + (f"; and {more} more" if more > 0 else "")
 
 
 def put_back(state: State, roots: dict[str, Any], setup: Setup) -> Restore:

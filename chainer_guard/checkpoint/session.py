@@ -70,10 +70,11 @@ class Session:
         origin = self.placement.origin()
         self._versions = compat.versions()
         journal.record("start", versions=self._versions, argv=sys.argv, pid=os.getpid())
-        resumed = origin is not None and self._resume(origin, load_stock)
+        with self.placement.making_room():
+            resumed = origin is not None and self._resume(origin, load_stock)
         self.ranks.begin(self._iteration())
         # Ranks need a checkpoint in common from the start, and remove old ones only by agreement.
-        self._owes_first_file = self.ranks.size > 1 and (origin is None or origin.path.parent != self.directory)
+        self._owes_file = self.ranks.size > 1 and (origin is None or origin.path.parent != self.directory)
         keep = store.KEEP_ALL if self.ranks.size > 1 else self._options.keep
         self._setup_document = pack_document(self._setup.outlines)
         if not self.restored_finished:
@@ -129,18 +130,22 @@ class Session:
             saver.poll()
         if not save and not saver.tier.busy:
             save = saver.schedule.save_due(now, failing=saver.outcomes.failure is not None)
-        save, self._owes_first_file = save or self._owes_first_file, False
+        save, self._owes_file = save or self._owes_file, False
         wishes = save * _SAVE | saver.schedule.snapshot_due(now) * _SNAPSHOT | bool(self.stop_requests.pending) * _STOP
         wishes = self.ranks.agree(wishes)
         if wishes & _SAVE:
             self.ranks.prune(self.directory, self._options.keep)
         if wishes & _STOP:
             self.stop_now()
+        elif wishes and self._steps.within_graph():
+            self._owes_file = bool(wishes & _SAVE)
         elif wishes and not self._steps.recovery.get("non_finite_streak"):  # Keep the state from before the trouble.
             self.snapshot(save=bool(wishes & _SAVE))
 
     def snapshot(self, *, save: bool, finished: bool = False, with_gradients: bool = False) -> bool:
         assert self._saver is not None
+        if not finished and self._steps.within_graph():
+            return False
         heartbeat.beat(heartbeat.SAVING, self._iteration())
         self._saver.poll()
         self._steps.gpu_random.note_limits()

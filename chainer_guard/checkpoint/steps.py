@@ -8,7 +8,7 @@ from typing import Any, Callable, Iterator, NamedTuple
 
 import chainer
 
-from ..faults import heartbeat
+from ..faults import heartbeat, journal
 from ..faults.context import context_alive
 from . import generators
 from .capture import REGISTERED
@@ -17,11 +17,15 @@ from .gpu_random import GpuRandom
 from .kinds import as_root, is_stock
 from .undo import Mark
 
+_LONGEST_GRAPH = 1000
+"""The steps for which snapshots wait for a graph to be backpropagated."""
+
 
 class Start(NamedTuple):
     mark: Mark
     counts: list[tuple[chainer.Optimizer, int]]
     gradients: list[tuple[chainer.Parameter, Any]]
+    within_graph: bool = False
 
     def optimizer_stepped(self) -> bool:
         return any(optimizer.t != count for optimizer, count in self.counts)
@@ -42,6 +46,8 @@ class Steps:
         self._surveys = Surveys()
         self._counts_before: list[tuple[chainer.Optimizer, int]] = []
         self._following = False
+        self._gradients_before: list[tuple[chainer.Parameter, Any]] | None = None
+        self._forward_steps = 0
 
     def roots(self) -> dict[str, Any]:
         generator_roots = {**generators.GLOBAL, "gpu": self.gpu_random.saved}
@@ -68,14 +74,37 @@ class Steps:
             self.follow_devices()
         heartbeat.beat(heartbeat.STEP, iteration)
         self.gpu_random.reseed(iteration, "step")
-        self.start = self.here()
-        self._counts_before = self.start.counts
-        return self.start
+        start = self.here(weights=self._custom)
+        if self._custom:
+            self._forward_steps = self._forward_steps + 1 if self._only_went_forward() else 0
+            if start.mark.has_graph and 0 < self._forward_steps < _LONGEST_GRAPH:
+                start = start._replace(within_graph=True)
+            params = (param for optimizer, _ in start.counts for param in optimizer.target.params(False))
+            self._gradients_before = [(param, _weakly(param._grad)) for param in params]
+        self.start, self._counts_before = start, start.counts
+        return start
 
-    def here(self, *extra: Any, unlimited: bool = False) -> Start:
+    def within_graph(self) -> bool:
+        """Whether the last step left a graph for a later one to backpropagate, which no snapshot can hold."""
+        if not self._only_went_forward() or not self.here().mark.has_graph:
+            return False
+        if self._forward_steps < _LONGEST_GRAPH:
+            return True
+        message = f"a graph was kept for over {_LONGEST_GRAPH} steps with no backward pass. It is saved without it."
+        journal.announce("inexact", message, once="graph", reason="unsaved")
+        return False
+
+    def _only_went_forward(self) -> bool:
+        if self._gradients_before is None or not self._counts_before:
+            return False
+        if any(optimizer.t != count for optimizer, count in self._counts_before):
+            return False
+        return all(param._grad is None or param._grad is before() for param, before in self._gradients_before)
+
+    def here(self, *extra: Any, unlimited: bool = False, weights: bool = False) -> Start:
         optimizers = self.optimizers()
         models = [optimizer.target for optimizer in optimizers]
-        mark = Mark(self._surveys, unlimited=unlimited)
+        mark = Mark(self._surveys, unlimited=unlimited, weights=weights)
         mark.add([*generators.GLOBAL.values(), *models, *map(as_root, optimizers), *self._others(), *extra])
         if self.registered:
             mark.add_whole(self.registered.values())
@@ -93,12 +122,12 @@ class Steps:
 
     def restarted(self, *, with_gradients: bool) -> None:
         """The objects have been given another state, to which no earlier mark belongs."""
-        self.start = None
+        self.start = self._gradients_before = None
         self._counts_before = [(optimizer, optimizer.t) for optimizer in self.optimizers()] if with_gradients else []
 
     def is_torn(self, start: Start, iteration: int) -> bool:
-        """Whether weights may have changed since `start`."""
-        if start.optimizer_stepped():
+        """Whether there is no way back to `start`, as when weights may have changed."""
+        if start.optimizer_stepped() or start.within_graph:
             return True
         # With no optimizer that counts its updates, the step changes weights in some way that can't be seen.
         has_links = start.counts or any(isinstance(value, chainer.Link) for value in self.registered.values())
@@ -107,6 +136,7 @@ class Steps:
 
     def undo(self, start: Start) -> None:
         start.mark.undo()
+        self._gradients_before = None
         for optimizer, _ in start.counts:
             optimizer.target.cleargrads()
         for param, gradient in start.gradients:
@@ -127,6 +157,13 @@ class Steps:
             for param, array, gradient in arrays:
                 param._set_array(array)
                 param._set_grad_without_check(gradient)
+
+
+def _weakly(gradient: Any) -> Callable[[], Any]:
+    try:
+        return weakref.ref(gradient)
+    except TypeError:
+        return lambda: gradient
 
 
 def steps_for(updater: Any) -> Steps:

@@ -14,11 +14,14 @@ from . import generators, members, protocols
 from .datasets import Surveys
 from .kinds import ATOMS, is_users, rules_for
 from .members import refill
+from .state import to_host
 
 # Larger things are only referred to: copying them at every step would slow a healthy run.
 _MOST_ITEMS = 256
 _MOST_BYTES = 64 << 10
 _MOST_ITERATOR_BYTES = 8 << 20
+_MOST_OBJECTS = 64
+_GPU_WEIGHTS_STRIDE = 8
 _UNLIMITED = 1 << 62
 _CLASSIFIER = chainer.links.Classifier
 
@@ -31,8 +34,12 @@ class _Detached:
 
 
 class Mark:
-    def __init__(self, surveys: Surveys, *, unlimited: bool = False) -> None:
+    def __init__(self, surveys: Surveys, *, unlimited: bool = False, weights: bool = False) -> None:
+        """`weights`: the user's code comes next, and may change them without an optimizer."""
         self._surveys = surveys
+        self._weights: list[tuple[Any, Any]] | None = [] if weights else None
+        self._objects_left = _UNLIMITED if unlimited else _MOST_OBJECTS
+        self.has_graph = False
         self._most_items = _UNLIMITED if unlimited else _MOST_ITEMS
         self._most_bytes = _UNLIMITED if unlimited else _MOST_BYTES
         self._seen: set[int] = set()
@@ -43,7 +50,10 @@ class Mark:
 
     def add(self, values: Iterable[Any]) -> Mark:
         for value in values:
-            self._visit(value)
+            try:
+                self._visit(value)
+            except RecursionError:
+                self._complete = False
         return self
 
     def add_whole(self, values: Iterable[Any]) -> Mark:
@@ -54,7 +64,14 @@ class Mark:
         return self
 
     def can_undo(self) -> bool:
-        return self._complete and all(_glimpse(large, size) == seen for large, size, seen in self._glimpses)
+        return (
+            self._complete
+            and all(_glimpse(large, size) == seen for large, size, seen in self._glimpses)
+            and all(
+                seen is None or to_host(_middle(array)).tobytes() == to_host(seen).tobytes()
+                for array, seen in self._weights or ()
+            )
+        )
 
     def undo(self) -> None:
         for put_back, target, saved in self._undoings:
@@ -82,6 +99,7 @@ class Mark:
     def _variable(self, value: chainer.Variable) -> Any:
         if value.creator_node is None:
             return value
+        self.has_graph = True
         original, array = weakref.ref(value), value.raw_array
         return _Detached(lambda: chainer.Variable(array) if original() is None else original())
 
@@ -100,6 +118,8 @@ class Mark:
             self._undoings.append((protocols.copy_into, value, value.copy()))
 
     def _sequence(self, value: Any) -> None:
+        if type(value) is not list:
+            self._extras(value)
         if len(value) <= self._most_items:
             self._undoings.append((_put_items, value, [self._visit(item) for item in value]))
             return
@@ -111,14 +131,21 @@ class Mark:
         self._left_out += 1
         self._glimpses.append((large, size, _glimpse(large, size)))
 
+    def _extras(self, container: Any) -> None:
+        extras = members.extras_of(container)
+        if extras:
+            self._dict(extras)
+
     def _dict(self, value: dict[Any, Any]) -> None:
+        if type(value) is not dict:
+            self._extras(value)
         if len(value) <= self._most_items:
             self._undoings.append((_put_entries, value, self._entries(value, ())))
         else:
             self._leave_out(value, len(value))
 
     def _entries(self, entries: dict[Any, Any], ignored: Any) -> dict[Any, Any]:
-        saved = entries.copy()
+        saved = dict(entries)
         for key, value in entries.items():
             if type(value) not in ATOMS and key not in ignored:
                 saved[key] = self._visit(value)
@@ -135,6 +162,11 @@ class Mark:
 
     def _object(self, value: Any) -> None:
         rules = rules_for(type(value))
+        if rules.may_be_data:
+            self._objects_left -= 1
+            if self._objects_left < 0:
+                self._left_out += 1
+                return
         if rules.protocol == "state_dict" and not is_users(type(value)):
             self._complete = False
         if rules.slots:
@@ -150,8 +182,13 @@ class Mark:
         self._undoings.append((_put_entries, own, self._entries(own, ignored)))
 
     def _parameter(self, value: chainer.Parameter) -> None:
-        if value._data[0] is None:
+        array = value._data[0]
+        if array is None:
             self._undoings.append((_uninitialise, value, None))
+        elif self._weights is not None:
+            self._undoings.append((_put_array, value, array))
+            affordable = type(array) is numpy.ndarray or len(self._weights) % _GPU_WEIGHTS_STRIDE == 0
+            self._weights.append((array, _middle(array).copy() if affordable else None))
         rule = value.update_rule
         if rule is not None:
             self._undoings.append((_put_enabled, rule, rule.enabled))
@@ -173,7 +210,10 @@ class Mark:
         self._undoings.append((_put_link, own, saved))
 
     def _iterator(self, value: Any) -> None:
-        self.add(self._surveys.of(value).generators)
+        survey = self._surveys.of(value)
+        self.add(survey.generators)
+        for holder, _ in survey.holders if survey.in_step else ():
+            self._undoings.append((refill, holder.__dict__, holder.__dict__.copy()))
         rules, own = rules_for(type(value)), value.__dict__
         most_bytes, self._most_bytes = self._most_bytes, max(self._most_bytes, _MOST_ITERATOR_BYTES)
         saved = self._entries(own, rules.ignored)
@@ -213,6 +253,17 @@ def _glimpse(large: Any, size: int) -> Any:
     if isinstance(large, collections.deque):
         return len(large), large and (id(large[0]), id(large[-1]))
     return len(large)
+
+
+def _middle(array: Any) -> Any:
+    """A few of the numbers. On a GPU this is a view, so that looking at it needs no memory."""
+    flat = array.flat if isinstance(array, numpy.ndarray) else array.reshape(-1)
+    return flat[array.size // 2 : array.size // 2 + 16]
+
+
+def _put_array(parameter: chainer.Parameter, array: Any) -> None:
+    if parameter._data[0] is not array:
+        parameter._set_array(array)
 
 
 def _truncate(log: list[Any], length: int) -> None:

@@ -232,7 +232,7 @@ class TrainerRun:
             start = Start(steps.mark(turn.root), [], [])
         else:
             steps.gpu_random.reseed(self._updater.iteration, turn.name)
-            start = steps.here(turn.root)
+            start = steps.here(turn.root, weights=not turn.is_stock)
         reported = observation.copy()
 
         def undo() -> bool:

@@ -42,6 +42,7 @@ class Run:
     """A locked run directory."""
 
     def __init__(self, options: Options) -> None:
+        self._displaced: Path | None = None
         self.directory = (options.directory or naming.default_directory(options)).absolute()
         if options.directory is None and not (options.fresh or options.resume or self.directory.exists()):
             _take_over_shorter_run(self.directory, naming.identity(options))
@@ -55,6 +56,17 @@ class Run:
     def finish(self) -> None:
         self.record = self.record._replace(finished=True)
         self.save()
+
+    def reinstate_displaced(self) -> None:
+        """This run failed before it had a checkpoint. The unfinished one that made way for its `--resume` returns."""
+        from ..checkpoint import locks
+
+        if self._displaced is None or any(self.directory.glob("checkpoint-*.h5")):
+            return
+        with contextlib.suppress(OSError):
+            ours = [path for path in self.directory.iterdir() if _OURS.fullmatch(path.name)]
+            locks.move_aside(ours, self.directory, "abandoned")
+            locks.move_back(self._displaced)
 
     def _continue_or_begin(self, options: Options) -> Record:
         found = _read(self.directory)
@@ -91,6 +103,8 @@ class Run:
         # `--resume` may name something that is about to move.
         source = Path(record.resume).resolve() if record.resume else None
         moved = locks.set_aside(self.directory, label, keep=[name for name in names if not _OURS.fullmatch(name)])
+        if record.resume and label == "abandoned" and not record.fresh:
+            self._displaced = moved
         here = self.directory.resolve()
         if source is not None and (source == here or not source.exists()):
             return record._replace(resume=str(moved / source.relative_to(here)))

@@ -50,6 +50,8 @@ class Supervisor:
                 self._run.finish()
             redone = cells[heartbeat.STEPS_REDONE]
             self._tally.summarize(outcome, redone, aloud=self._has_trained or self._restarts > 0)
+        if outcome.startswith("failed"):
+            self._run.reinstate_displaced()
         self._family.dismiss_keeper()
         return status
 

@@ -72,7 +72,7 @@ class Healer:
                 self.check.check_gathered(start.counts)
         except Exception as error:
             self.check.detach()
-            if steps.is_torn(start, self._iteration) or not steps.context_alive():
+            if not steps.context_alive() or steps.is_torn(start, self._iteration):
                 self._consider_roll_back(error)
                 raise
             observation.clear()

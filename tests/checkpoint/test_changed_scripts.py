@@ -113,6 +113,14 @@ def test_resume_false_starts_from_zero_and_destroys_nothing(out):
     assert (out / "guard/replaced-1/checkpoint-7.h5").exists()
 
 
+def test_a_refused_path_leaves_the_unfinished_run_in_place(out, tmp_path):
+    runs.train(tmp_path / "other", width=7, steps=1)
+    with pytest.raises(CheckpointError, match="doesn't fit"):
+        runs.train(out, guard={"resume": tmp_path / "other"})
+    runs.train(out)
+    assert [event["iteration"] for event in runs.events(out, "resume")] == [7]
+
+
 def test_a_finished_run_goes_on_from_a_path_and_that_run_resumes_too(tmp_path):
     runs.train(tmp_path / "first")
     longer = {"steps": 20, "guard": {"resume": tmp_path / "first/guard/checkpoint-12.h5"}}

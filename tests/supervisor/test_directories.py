@@ -67,6 +67,12 @@ def test_fresh_moves_only_the_guards_files(folder, draw):
     assert moved == {"run.json", "events.jsonl", "checkpoint-7.h5"}
 
 
+def test_a_failed_start_from_a_path_gives_the_unfinished_run_its_place_back(folder, draw):
+    before = draw("--dir", "d", "show.py")
+    assert draw("--dir", "d", "--resume", "show.py", "show.py") != before
+    assert draw("--dir", "d", "show.py") == before
+
+
 def test_another_seed_for_an_unfinished_run_is_refused(folder, draw):
     draw("--dir", "d", "--seed", "1", "show.py")
     folder.write("d/checkpoint-7.h5", "")
