@@ -9,6 +9,7 @@ smoke: venv
 	$(PY) -m chainer_guard.smoke
 
 test: venv
+	$(PY) -m compileall -q chainer_guard
 	$(PY) -m pytest -q -n 2
 
 venv: $(READY)

@@ -1,16 +1,20 @@
 """Sets up every test process, and gives tests marked `gpu` a real GPU, or else the simulator."""
 
 import os
+from pathlib import Path
 
 for _variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
     os.environ[_variable] = "1"  # Before NumPy loads: exact comparisons and parallel test runs both need it.
 
 import chainer_guard  # noqa: E402, F401
+from chainer_guard.faults import journal  # noqa: E402
 from tests.cudasim import testbed  # noqa: E402
 
 import pytest  # noqa: E402
 
 GPUS = testbed.find()
+WITHOUT_CUPY = Path(__file__).parent / "without_cupy"
+ABOUT_THE_STACK = ("compat", "cudasim", "devices", "faults")
 
 
 def pytest_report_header():
@@ -29,8 +33,12 @@ def pytest_runtest_protocol(item):
     if item.get_closest_marker("gpu"):
         with GPUS.in_use():
             yield
-    else:
+    elif item.path.parent.name in ABOUT_THE_STACK:
         yield
+    else:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("PYTHONPATH", str(WITHOUT_CUPY), prepend=os.pathsep)
+            yield
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -42,6 +50,12 @@ def pytest_runtest_setup(item):
         pytest.skip(GPUS.description)
     if needed > GPUS.count:
         pytest.skip(f"needs {needed} GPUs, and there is {GPUS.description}")
+
+
+@pytest.fixture(autouse=True)
+def no_journal_is_left_open():
+    yield
+    assert journal.active() is None
 
 
 @pytest.fixture

@@ -54,9 +54,9 @@ def write(state: State, file: BinaryIO) -> None:
     size = max(layout.size, file.seek(0, os.SEEK_END))
     file.truncate(size)
     header = (_MAGIC, VERSION, size, manifest_offset, manifest.size)
-    checksum = _frame_checksum(file, _HEADER.pack(*header, 0), entries, size)
+    frame = _frame_checksum(file, _HEADER.pack(*header, 0), entries, size)
     file.seek(0)
-    file.write(_HEADER.pack(*header, checksum))
+    file.write(_HEADER.pack(*header, frame))
 
 
 def is_ours(path: Path) -> bool:

@@ -82,7 +82,7 @@ def _gauss_offset() -> int | None:
     """Where a RandomState keeps its spare normal variate. None unless a trial proves the whole layout."""
     trial = type(_NUMPY)(1)
     trial.standard_normal()
-    expected = trial.get_state()
+    expected: Any = trial.get_state()
     found = ctypes.string_at(id(trial), type(trial).__basicsize__).find(struct.pack("@d", expected[4]))
     offset = found - (_GAUSS.size - 8)
     if offset < 0:

@@ -3,25 +3,26 @@
 from __future__ import annotations
 
 import enum
+import re
 import sys
 import types
 from typing import Any
+
+import numpy
 
 from .kinds import MISSING, is_users
 
 # A restored function gets called, so a file may not choose among all that are loaded.
 _STOCK_FUNCTIONS = ("chainer.functions.", "chainer.optimizer_hooks.")
 # Handles and displays, on which no result depends.
-_INCIDENTAL = frozenset(
-    "_io _thread chainer_guard concurrent cupy cupy_backends datetime h5py io logging matplotlib multiprocessing "
-    "pathlib queue re socket subprocess tempfile tensorboardX threading tqdm".split()
+_INCIDENTAL = re.compile(
+    r"(_io|_thread|chainer|chainer_guard|concurrent|cupy|cupy_backends|datetime|h5py|io|logging|matplotlib|queue|re"
+    r"|multiprocessing|pathlib|socket|subprocess|tempfile|tensorboardX|threading|tqdm)\b"
 )
 
 
 def is_incidental(value: Any) -> bool:
-    cls = type(value)
-    package = cls.__module__.partition(".")[0]
-    return package in _INCIDENTAL or cls.__module__.startswith(("chainer.", "numpy.dtype")) or "dtype" in cls.__name__
+    return bool(_INCIDENTAL.match(type(value).__module__)) or isinstance(value, numpy.dtype)
 
 
 def name_of(value: Any) -> str | None:

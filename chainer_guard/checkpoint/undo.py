@@ -174,7 +174,7 @@ class Mark:
             return
         own, ignored = getattr(value, "__dict__", {}), rules.ignored
         if rules.append_only:
-            logs, ignored = own[rules.append_only], (*ignored, rules.append_only)
+            logs, ignored = own[rules.append_only], ignored | {rules.append_only}
             for log in logs.values() if isinstance(logs, dict) else [logs]:
                 self._undoings.append(
                     (_truncate, log, len(log)) if self._most_items < _UNLIMITED else (refill, log, log[:])

@@ -14,7 +14,7 @@ def stock_weights(state: State) -> dict[str, Any]:
     """One model's entries, or several models' under their optimizers' names, for `load_npz(..., path="name/")`."""
     models = state.document("#tree")["model"]
     by_path = dict(_nodes("model", {"parts": models}))
-    weights = {}
+    weights: dict[str, Any] = {}
     for name, model in models.items():
         prefix = f"{name}/" if len(models) > 1 else ""
         weights.update(_entries(model, prefix, by_path, state))

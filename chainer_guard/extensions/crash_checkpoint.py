@@ -9,6 +9,7 @@ from typing import Any, Mapping
 from chainer import training
 
 from .._errors import GuardError
+from ..checkpoint.kinds import is_guards_extension
 from ..checkpoint.options import BUDGET, EVERY_SECONDS, KEEP, Options
 from ..checkpoint.placement import stage_directory
 from ..checkpoint.ranks import ranks_of
@@ -46,6 +47,16 @@ class CrashCheckpoint(training.Extension):
         self._run: TrainerRun | None = None
 
     def initialize(self, trainer: Any) -> None:
+        try:
+            self._start(trainer)
+        except BaseException:
+            # Chainer finalizes nothing when an `initialize` fails, and the watchers hold signals and the journal.
+            for entry in trainer._extensions.values():
+                if is_guards_extension(type(entry.extension)):
+                    entry.extension.finalize()
+            raise
+
+    def _start(self, trainer: Any) -> None:
         if sum(isinstance(entry.extension, CrashCheckpoint) for entry in trainer._extensions.values()) > 1:
             raise GuardError(
                 "This Trainer has two CrashCheckpoints. Keep one: guard() adds one too.", kind="user-error"

@@ -7,9 +7,10 @@ import traceback
 from typing import Any, Callable, Sequence
 
 import numpy
-from chainer.dataset.convert import _call_converter, concat_examples, concat_examples_func
+from chainer.dataset.convert import _call_converter, concat_examples, concat_examples_func, to_device
 
 from .loading import blame
+from .stacking import stack
 
 
 class Batch(list):
@@ -66,6 +67,9 @@ def convert(batch: Any, converter: Callable[..., Any], device: Any) -> Any:
 
 def _convert(batch: Any, converter: Callable[..., Any], device: Any) -> Any:
     try:
+        arrays = stack(batch) if converter is concat_examples and isinstance(batch, list) else None
+        if arrays is not None:
+            return tuple(to_device(device, array) for array in arrays)
         return _call_converter(converter, batch, device)
     except Exception as error:
         name_odd_sample(error)

@@ -6,6 +6,9 @@ import contextlib
 import sys
 from typing import Any, Callable, Iterable, Mapping, NamedTuple
 
+import numpy
+from chainer.datasets import TupleDataset
+
 from .._errors import GuardError
 from ..faults import heartbeat, journal
 from .order import Span
@@ -33,6 +36,8 @@ def load(
         lost: Places that aren't to be tried again, and why.
         sink: Gets the samples, in place of the result.
     """
+    if not (before or lost or sink) and (samples := _rows_of_arrays(dataset, span.indices)):
+        return Loaded(samples, {})
     loaded = Loaded([], {})
     add, seed = sink or loaded.samples.append, span.seed
     for place, index in enumerate(span.indices, span.start):
@@ -47,6 +52,14 @@ def load(
             if not keep_going:
                 break
     return loaded
+
+
+def _rows_of_arrays(dataset: Any, indices: numpy.ndarray) -> list[Any] | None:
+    """The samples of a TupleDataset of arrays, read without Python's work for each."""
+    if type(dataset) is TupleDataset and set(map(type, dataset._datasets)) == {numpy.ndarray}:
+        with contextlib.suppress(IndexError):
+            return list(zip(*[map(array.__getitem__, indices.tolist()) for array in dataset._datasets]))
+    return None
 
 
 def name_sample(seed: int, place: int) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import faulthandler
 import os
 import random
 import signal
@@ -50,7 +51,7 @@ def stuck_in_here():
 
 ENDINGS = {
     "killed": lambda: os.kill(os.getpid(), signal.SIGKILL),
-    "segfault": lambda: ctypes.string_at(0),
+    "segfault": lambda: (faulthandler.disable(), ctypes.string_at(0)),
     "exit": lambda: os._exit(0),
     "stuck": stuck_in_here,
     "stopped": lambda: os.kill(os.getpid(), signal.SIGSTOP),

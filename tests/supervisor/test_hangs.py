@@ -33,7 +33,7 @@ class Child:
         """How long it took to call this a hang, or None."""
         if phase is not None:
             heartbeat.begin_trainer(1) if not heartbeat.cells[heartbeat.TRAINER] else None
-            heartbeat.beat(phase, 0)
+            heartbeat.beat(phase, heartbeat.cells[heartbeat.STEPS_BEGUN])
         return next((tick / 2 for tick in range(2 * seconds) if self.watchdog.check(0.5)), None)
 
     def train(self, seconds_a_step=1):

@@ -256,7 +256,8 @@ updater = chainer_guard.GuardedUpdater(chainer_guard.iterators.SerialIterator(da
 losses = []
 for _ in range(3):
     updater.update()
-    losses.append(float(optimizer.target(*updater.converter(data[:2], updater.device)).array))
+    with chainer.no_backprop_mode():
+        losses.append(float(optimizer.target(*updater.converter(data[:1], updater.device)).array))
 print(json.dumps(losses))
 """
 
