@@ -10,7 +10,7 @@ smoke: venv
 
 test: venv
 	$(PY) -m compileall -q chainer_guard
-	$(PY) -m pytest -q -n 2
+	$(PY) -m pytest -q -n 2 --dist worksteal
 
 venv: $(READY)
 

@@ -35,7 +35,7 @@ setup(
             "hypothesis",
             "pytest",
             "pytest-timeout",
-            "pytest-xdist",
+            "pytest-xdist>=3.2",
             # The one release that the GPU simulator supports.
             'cupy-cuda12x==13.6.0; sys_platform=="linux" and platform_machine=="x86_64" and python_version>="3.9"',
         ],

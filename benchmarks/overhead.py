@@ -13,6 +13,7 @@ import time
 
 import chainer_guard
 from chainer_guard import models
+from chainer_guard.checkpoint.steps import settle_heap
 
 import chainer
 import chainer.functions as F
@@ -37,6 +38,7 @@ def voxresnet(source):
 
 def train(task, is_guarded, steps_a_turn, turns, channel, device):
     np.random.seed(0)
+    settle_heap()  # For stock too, so that neither wins by the luck of its heap.
     model, inputs, labels, batch_size = task(np.random.RandomState(0))
     dataset = chainer.datasets.TupleDataset(inputs.astype("f"), labels.astype("i"))
     batches = (chainer_guard if is_guarded else chainer).iterators.SerialIterator(dataset, batch_size)

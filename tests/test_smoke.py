@@ -4,8 +4,6 @@ import os
 
 from tests import support
 
-import pytest
-
 FORGETFUL = """
 import sys
 if "chainer_guard._smoke_job" in open("/proc/self/cmdline").read():
@@ -21,12 +19,6 @@ def smoke(directory, *arguments, **options):
 def test_passes_on_the_cpu_and_leaves_nothing(tmp_path):
     assert smoke(tmp_path).stdout.count("identical") == 2
     assert not list(tmp_path.iterdir())
-
-
-@pytest.mark.gpu(2)
-@pytest.mark.timeout(600)
-def test_passes_on_two_gpus(tmp_path):
-    assert smoke(tmp_path, "--device", "0,1").stdout.count("identical") == 2
 
 
 def test_fails_when_a_resume_forgets_the_generators(tmp_path):

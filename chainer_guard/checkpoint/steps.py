@@ -7,6 +7,7 @@ import weakref
 from typing import Any, Callable, Iterator, NamedTuple
 
 import chainer
+import numpy
 
 from ..faults import heartbeat, journal
 from ..faults.context import context_alive
@@ -48,6 +49,7 @@ class Steps:
         self._following = False
         self._gradients_before: list[tuple[chainer.Parameter, Any]] | None = None
         self._forward_steps = 0
+        settle_heap()
 
     def roots(self) -> dict[str, Any]:
         generator_roots = {**generators.GLOBAL, "gpu": self.gpu_random.saved}
@@ -157,6 +159,16 @@ class Steps:
             for param, array, gradient in arrays:
                 param._set_array(array)
                 param._set_grad_without_check(gradient)
+
+
+def settle_heap() -> None:
+    """Free one large block, whose pages are never touched, so that glibc raises the size at which it trims the heap.
+
+    Else a few bytes of ours at the heap's top can make it give back and fetch again each step's temporary arrays,
+    which was seen to slow a small model by a third.
+    """
+    with contextlib.suppress(MemoryError):
+        numpy.empty(16 << 20, numpy.uint8)
 
 
 def _weakly(gradient: Any) -> Callable[[], Any]:

@@ -50,7 +50,9 @@ def test_the_usual_batch_takes_the_quick_way():
 
 def test_a_tuple_dataset_gives_the_same_samples_and_names_a_missing_one():
     dataset = chainer.datasets.TupleDataset(np.arange(12.0).reshape(6, 2), np.arange(6, dtype="i"))
-    ours, stock = (make(dataset, 4, shuffle=False).next() for make in (SerialIterator, chainer.iterators.SerialIterator))
+    ours, stock = (
+        make(dataset, 4, shuffle=False).next() for make in (SerialIterator, chainer.iterators.SerialIterator)
+    )
     assert repr(list(ours)) == repr(stock)
     with pytest.raises(IndexError) as raised:
         SerialIterator(dataset, 2, order_sampler=lambda *_: np.array([0, 9, 1])).next()
