@@ -15,7 +15,7 @@ setup(
     license="MIT",
     python_requires=">=3.8",
     packages=find_packages(include=["chainer_guard", "chainer_guard.*"]),
-    package_data={"": ["py.typed", "*.html", "*.css", "*.js"]},
+    package_data={"": ["py.typed", "*.html", "*.css"]},
     install_requires=[
         "cloudpickle>=2",
         "h5py>=3",

@@ -11,6 +11,11 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 PATIENCE = 240
 
+# `nohup` and a shell's background job ignore these. Children would inherit that, and the guard respects it.
+for _number, _usual in ((signal.SIGINT, signal.default_int_handler), (signal.SIGHUP, signal.SIG_DFL)):
+    if signal.getsignal(_number) is signal.SIG_IGN:
+        signal.signal(_number, _usual)
+
 
 def _command(program, arguments):
     """`program` is a script's path, Python source, or an interpreter option such as "-m"."""

@@ -10,7 +10,7 @@ import pytest
 
 PACKAGE = support.ROOT / "chainer_guard"
 LAYERS = [
-    {"_errors", ""},
+    {"_errors", "_signals", ""},
     {"compat"},
     {"devices", "models"},
     {"faults"},

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import types
 from dataclasses import dataclass, field
 from typing import Any, Collection
 
@@ -13,7 +12,7 @@ import numpy
 from .._errors import CheckpointError
 from ..faults import journal
 from . import datasets, generators, members, named, nodes, protocols
-from .kinds import ATOMS, is_stock, rules_for, saves_only_itself
+from .kinds import ATOMS, MISSING, is_stock, rules_for, saves_only_itself
 from .logs import GrowingLog
 from .nodes import OPAQUE, child_path
 from .state import State, is_finite, pack_document, to_host
@@ -39,6 +38,8 @@ class Setup:
     """Such as a mask of minus infinity."""
     unserializable: set[str] = field(default_factory=set)
     """Objects whose own way of saving failed from the start."""
+    first_datasets: dict[str, Any] = field(default_factory=dict)
+    """By their iterators' paths, until the run replaces them."""
     surveys: datasets.Surveys = field(default_factory=datasets.Surveys)
     logs: dict[str, GrowingLog] = field(default_factory=lambda: collections.defaultdict(GrowingLog))
 
@@ -141,7 +142,8 @@ class _Capture:
 
     def _opaque(self, value: Any, path: str) -> Any:
         cls = type(value)
-        if "#own" in path or cls is types.GeneratorType or cls.__module__.startswith(("cupy.random", "itertools")):
+        is_stream = hasattr(cls, "__next__") and not named.is_incidental(value)
+        if "#own" in path or is_stream or cls.__module__.startswith("cupy.random"):
             _say_unsaved(f"{path} is a {cls.__name__}, whose state can't be saved", once=str(cls))
             return OPAQUE
         if named.is_incidental(value):
@@ -278,6 +280,9 @@ class _Capture:
         if self.surveying:
             _note_limits(value)
         data = {"length": datasets.length(survey.dataset), "order": survey.order, **datasets.changes(survey)}
+        if self.setup.first_datasets.setdefault(path, survey.dataset) is not survey.dataset:
+            self.setup.first_datasets[path] = MISSING
+            data["replaced"] = ["everything"]
         owned = [self.encode(generator, f"{path}#dataset/{index}") for index, generator in enumerate(survey.generators)]
         return {**self._object(value, path), "t": "iterator", "data": data, "generators": owned}
 

@@ -11,12 +11,16 @@ import chainer
 import numpy
 import xxhash
 
-from . import generators
+from . import generators, nodes
 from .kinds import ATOMS, MISSING, is_stock, is_users, rules_for
+from .named import is_incidental
 from .state import to_host
 
 _DEPTH = 6
 _MOST_MEMBERS = 16
+"""A longer container is taken for samples, unless it holds datasets or transforms."""
+_MOST_LOADERS = 4096
+_MOST_HOLDERS = 256
 _SAMPLED_ITEMS = 100_000
 _SAMPLED_NUMBERS = 4096
 
@@ -56,25 +60,36 @@ def length(dataset: Any) -> int | None:
 
 
 def changes(survey: Survey) -> dict[str, Any]:
-    """The numbers, flags and texts that the run has changed, as a curriculum does, for the iterator's node."""
-    settings, sound = {}, survey.in_step
+    """What the run has changed, as a curriculum does, for the iterator's node. Only plain values are saved."""
+    settings, replaced, sound = {}, set(), survey.in_step
     for index, (holder, then) in enumerate(survey.holders):
         changed = {key: value for key, value in vars(holder).copy().items() if value is not then.get(key, MISSING)}
         plain = {
-            key: value for key, value in changed.items() if type(value) in ATOMS and value != then.get(key, MISSING)
+            key: value if type(value) in ATOMS else nodes.encode_scalar(value)
+            for key, value in changed.items()
+            if _is_plain(value) and not (type(value) is type(then.get(key, MISSING)) and value == then[key])
         }
+        others = {key: value for key, value in changed.items() if not _is_plain(value)}
+        # What was None or absent at first is most likely a cache or a file that loading makes again.
+        replaced |= {key for key, value in others.items() if then.get(key) is not None and not is_incidental(value)}
         if plain:
             settings[str(index)] = plain
             # Beside a new array or file, a number or flag may describe a cache that a new process lacks.
-            sound &= all(type(value) in ATOMS for value in changed.values())
-    return {"settings": settings, "restorable": sound} if settings else {}
+            sound &= not others
+    found = {"settings": settings, "restorable": sound} if settings else {}
+    return {**found, "replaced": sorted(replaced)} if replaced else found
 
 
 def put_settings(survey: Survey, settings: dict[str, Any]) -> None:
     for index, (holder, then) in enumerate(survey.holders if survey.in_step else ()):
         own = vars(holder)
-        own.update({key: value for key, value in then.items() if {type(value), type(own.get(key))} <= ATOMS})
-        own.update(settings.get(str(index), {}))
+        own.update({key: value for key, value in then.items() if _is_plain(value) and _is_plain(own.get(key))})
+        for key, node in settings.get(str(index), {}).items():
+            own[key] = node if type(node) in ATOMS else nodes.decode_scalar(node)
+
+
+def _is_plain(value: Any) -> bool:
+    return type(value) in ATOMS or isinstance(value, (numpy.number, numpy.bool_))
 
 
 def _loads_apart(iterator: Any) -> bool:
@@ -92,7 +107,7 @@ def _survey(dataset: Any, in_step: bool) -> Survey:
             found[id(part)] = part
         elif rules_for(type(part)).may_be_data and type(getattr(part, "__dict__", None)) is dict:
             holders.append((part, vars(part).copy()))
-    return Survey(dataset, digest.hexdigest(), list(found.values()), holders[:_MOST_MEMBERS], in_step)
+    return Survey(dataset, digest.hexdigest(), list(found.values()), holders[:_MOST_HOLDERS], in_step)
 
 
 def _parts(value: Any, depth: int, seen: set[int]) -> Iterator[Any]:
@@ -101,12 +116,22 @@ def _parts(value: Any, depth: int, seen: set[int]) -> Iterator[Any]:
     seen.add(id(value))
     yield value
     for member in _members(value):
-        yield from _parts(member, depth - 1, seen)
+        yield from _parts(member, _DEPTH if _is_loader(member) else depth - 1, seen)
+
+
+def _is_loader(value: Any) -> bool:
+    cls = type(value)
+    is_dataset = hasattr(cls, "__getitem__") and (
+        rules_for(cls).may_be_data or cls.__module__.startswith("chainer.data")
+    )
+    return is_dataset or callable(value) or rules_for(cls).kind == "generator"
 
 
 def _members(value: Any) -> list[Any]:
     if isinstance(value, (list, tuple, dict)):
-        return list(value.values() if isinstance(value, dict) else value) if len(value) <= _MOST_MEMBERS else []
+        items = value.values() if isinstance(value, dict) else value
+        most = _MOST_LOADERS if _is_loader(next(iter(items), None)) else _MOST_MEMBERS
+        return list(items) if len(value) <= most else []
     if isinstance(value, functools.partial):
         return [value.func, value.args, value.keywords]
     if hasattr(type(value), "__self__"):

@@ -107,7 +107,7 @@ class Job(Ranks):
         """Or a later crash might pair them with files that the others write from now on."""
         for path in paths:
             with contextlib.suppress(OSError):
-                path.replace(directory / "unmatched-checkpoint.h5")
+                path.replace(directory / f"{path.name}.unmatched")
             journal.say(f"passed over {path}: not every rank has a sound one.")
 
 

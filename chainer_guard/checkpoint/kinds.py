@@ -21,6 +21,7 @@ import numpy
 
 ATOMS = frozenset({type(None), bool, int, float, str})
 MISSING: Any = object()
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
 
 class Forced(NamedTuple):
@@ -197,14 +198,22 @@ def _kind(cls: type) -> str:
 
 def is_users(cls: Any) -> bool:
     """Whether a class or function comes from the user's own code, rather than from a library."""
-    if cls.__module__ == "__main__":
+    return is_users_module(str(cls.__module__))
+
+
+def is_users_module(name: str) -> bool:
+    """Installed code is a library's, except for the package whose module was started with `-m`."""
+    package = name.partition(".")[0]
+    if package in ("chainer", "chainermn", "chainer_guard"):
+        return False
+    if package in ("__main__", "__mp_main__", _started_package()):
         return True
-    if str(cls.__module__).startswith("chainer_guard.") or is_stock(cls):
-        return False
-    file = getattr(sys.modules.get(cls.__module__), "__file__", None)
-    if not file or not file.endswith(".py"):
-        return False
-    return "-packages" + os.sep not in file and not file.startswith(sysconfig.get_path("stdlib"))
+    file = getattr(sys.modules.get(name), "__file__", None) or ""
+    return file.endswith(".py") and "-packages" + os.sep not in file and not file.startswith(_STANDARD_LIBRARY)
+
+
+def _started_package() -> str | None:
+    return (getattr(sys.modules.get("__main__"), "__package__", None) or "").partition(".")[0] or None
 
 
 def as_root(value: Any) -> Any:

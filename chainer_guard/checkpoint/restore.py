@@ -171,10 +171,13 @@ class Restore(Decoder):
             self.decode(saved, generator, f"{path}#dataset/{index}")
         self._object(node, current, path)
         settings = node["data"].get("settings", {})
+        lost = set(node["data"].get("replaced", ()))
         if node["data"].get("restorable", True):
             self._later(datasets.put_settings, survey, settings)
         else:
-            names = ", ".join(sorted({key for each in settings.values() for key in each}))
+            lost.update(*settings.values())
+        if lost:
+            names = ", ".join(sorted(lost))
             self.inexact.append(f"the run had changed {names} in the dataset of {path}, which starts afresh")
         then, now = node["data"]["length"], datasets.length(survey.dataset)
         if then != now:

@@ -75,6 +75,7 @@ class Session:
         self.ranks.begin(self._iteration())
         # Ranks need a checkpoint in common from the start, and remove old ones only by agreement.
         self._owes_file = self.ranks.size > 1 and (origin is None or origin.path.parent != self.directory)
+        self._owes_file |= origin is not None and not origin.path.exists()  # It was set aside with its run.
         keep = store.KEEP_ALL if self.ranks.size > 1 else self._options.keep
         self._setup_document = pack_document(self._setup.outlines)
         if not self.restored_finished:
@@ -193,7 +194,7 @@ class Session:
         return state is not None
 
     def _can_roll_back(self) -> bool:
-        return self._saver is not None and self._saver.tier.has_memory and self.ranks.size == 1
+        return self._saver is not None and self.ranks.size == 1 and self._saver.tier.newest() is not None
 
     def fail(self, error: BaseException, undo: Callable[[], bool], *, with_gradients: bool = False) -> None:
         """Save what can be saved. `undo` returns the objects to a whole state, or says that it can't."""

@@ -7,9 +7,9 @@ import signal
 import threading
 from typing import Any
 
+from .. import _signals
 from ..faults import journal
 
-_STOPPING = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGHUP") if hasattr(signal, name)]
 GRACE_SECONDS = 15.0
 """How long a step or an extension may keep a scheduler waiting. Slurm and Kubernetes allow 30 in all."""
 
@@ -27,7 +27,7 @@ class StopRequests:
         if threading.current_thread() is not threading.main_thread():
             return
         _installed.append(self)
-        for number in _STOPPING:
+        for number in _signals.STOPPING:
             handler = signal.getsignal(number)
             # SIGUSR1 and SIGHUP with a handler mean whatever the script wants them to.
             own_meaning = callable(handler) and number not in (signal.SIGINT, signal.SIGTERM)

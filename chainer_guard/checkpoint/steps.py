@@ -15,7 +15,7 @@ from . import generators
 from .capture import REGISTERED
 from .datasets import Surveys
 from .gpu_random import GpuRandom
-from .kinds import as_root, is_stock
+from .kinds import as_root, is_stock, is_users
 from .undo import Mark
 
 _LONGEST_GRAPH = 1000
@@ -59,6 +59,7 @@ class Steps:
         others = [*self._others(), *self.registered.values()]
         links = [optimizer.target for optimizer in self.optimizers()]
         self.gpu_random.follow(links + [other for other in others if isinstance(other, chainer.Link)])
+        self._custom |= any(_has_users_update(optimizer) for optimizer in self.optimizers())
         self._following = True
 
     def context_alive(self) -> bool:
@@ -165,10 +166,15 @@ def settle_heap() -> None:
     """Free one large block, whose pages are never touched, so that glibc raises the size at which it trims the heap.
 
     Else a few bytes of ours at the heap's top can make it give back and fetch again each step's temporary arrays,
-    which was seen to slow a small model by a third.
+    which can slow a small model by a third.
     """
     with contextlib.suppress(MemoryError):
         numpy.empty(16 << 20, numpy.uint8)
+
+
+def _has_users_update(owner: Any) -> bool:
+    update = getattr(type(owner), "update", None)
+    return hasattr(update, "__module__") and is_users(update)
 
 
 def _weakly(gradient: Any) -> Callable[[], Any]:
@@ -182,4 +188,5 @@ def steps_for(updater: Any) -> Steps:
     owner = weakref.ref(updater)  # A cycle would keep a dropped updater's GPU memory until the next collection.
     core = getattr(type(updater), "update_core", None)
     custom = not is_stock(core) and not getattr(core, "__module__", "").startswith("chainer_guard.")
+    custom |= _has_users_update(updater)
     return Steps(lambda: list(owner().get_all_optimizers().values()), lambda: [as_root(owner())], custom=custom)  # type: ignore[union-attr]

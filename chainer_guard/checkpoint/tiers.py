@@ -10,8 +10,9 @@ import sys
 import time
 from multiprocessing import connection
 from pathlib import Path
-from typing import Callable, Iterator
+from typing import Callable
 
+from .. import _signals
 from ..faults import journal
 from . import locks, store
 from .buffers import Buffer
@@ -172,7 +173,7 @@ class MemoryTier:
         # Not `-m`, which would look in the current directory first, and perhaps miss this very package.
         code = f"import sys; sys.path[:] = {path!r}; import {_WRITER_MODULE} as w; w.main(*sys.argv[2:])"
         numbers = map(str, [os.getpid(), self._keep, self._written, *descriptors])
-        with theirs, locks.writer_lock(self._directory, WRITER_PATIENCE) as lock, _signals_held():
+        with theirs, locks.writer_lock(self._directory, WRITER_PATIENCE) as lock, _signals.held(signal.SIGUSR2):
             self._process = subprocess.Popen(
                 [sys.executable, "-c", code, _WRITER_MODULE, str(self._directory), *numbers],
                 stdin=subprocess.DEVNULL,
@@ -194,14 +195,3 @@ class MemoryTier:
         self._start_writer()
         for number, iteration in sorted(self._requested.items()):
             self._request(number, iteration)
-
-
-@contextlib.contextmanager
-def _signals_held() -> Iterator[None]:
-    """The writer inherits the mask, and so survives a signal to the whole job before it has its handlers."""
-    held = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2}
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, held)
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)

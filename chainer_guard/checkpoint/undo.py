@@ -52,7 +52,7 @@ class Mark:
         for value in values:
             try:
                 self._visit(value)
-            except RecursionError:
+            except Exception:  # Too deep, too large, or changed by a thread meanwhile: the step must still run.
                 self._complete = False
         return self
 
@@ -98,6 +98,7 @@ class Mark:
 
     def _variable(self, value: chainer.Variable) -> Any:
         if value.creator_node is None:
+            self._undoings.append((_put_array, value, self._visit(value._data[0])))
             return value
         self.has_graph = True
         original, array = weakref.ref(value), value.raw_array
@@ -166,6 +167,8 @@ class Mark:
             self._objects_left -= 1
             if self._objects_left < 0:
                 self._left_out += 1
+                if type(getattr(value, "__dict__", None)) is dict:
+                    self._undoings.append((refill, value.__dict__, value.__dict__.copy()))
                 return
         if rules.protocol == "state_dict" and not is_users(type(value)):
             self._complete = False
@@ -192,6 +195,8 @@ class Mark:
         rule = value.update_rule
         if rule is not None:
             self._undoings.append((_put_enabled, rule, rule.enabled))
+            if self._weights is not None:
+                self._undoings.append((refill, vars(rule.hyperparam), vars(rule.hyperparam).copy()))
 
     def _link(self, value: chainer.Link) -> None:
         own = value.__dict__
@@ -224,6 +229,8 @@ class Mark:
             self._undoings.append((_rewind_prefetching, value, (value._state, value._previous_epoch_detail)))
         else:
             self._undoings.append((_put_entries, own, saved))
+            if rules.may_be_data and any(map(_is_stream, own.values())):
+                self._complete = False  # Only its own `serialize` knows the way back.
             sampler = own.get("order_sampler")
             if is_users(type(sampler)) or not hasattr(sampler, "_random"):  # It may shuffle the order in place.
                 order = getattr(own.get("_state"), "order", None)
@@ -237,6 +244,10 @@ _WITHOUT_IDENTITY = {Mark._variable, Mark._tuple, Mark._forced}
 
 def _attached(value: Any) -> Any:
     return value.rebuild() if type(value) is _Detached else value
+
+
+def _is_stream(value: Any) -> bool:
+    return hasattr(type(value), "__next__") and rules_for(type(value)).kind == "opaque"
 
 
 def _unshared(number: Any) -> Any:
@@ -261,7 +272,7 @@ def _middle(array: Any) -> Any:
     return flat[array.size // 2 : array.size // 2 + 16]
 
 
-def _put_array(parameter: chainer.Parameter, array: Any) -> None:
+def _put_array(parameter: chainer.Variable, array: Any) -> None:
     if parameter._data[0] is not array:
         parameter._set_array(array)
 

@@ -9,7 +9,6 @@ import collections
 import contextlib
 import os
 import signal
-import sys
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -77,7 +76,3 @@ def main(directory: str, *numbers: str) -> None:
                     writer.write_newest()
         if failure := writer.write_newest():
             journal.announce("warning", f"the last snapshot could NOT be saved in {directory}: {failure}")
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])

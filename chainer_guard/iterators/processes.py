@@ -10,8 +10,9 @@ import os
 import signal
 import sys
 import weakref
-from typing import Any, Iterator
+from typing import Any, ContextManager
 
+from .. import _signals
 from . import packing, worker
 from .loading import Loaded
 from .pool import STARTING, Pool, Task, Worker
@@ -143,15 +144,6 @@ def _allow_descriptors(count: int) -> None:
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted if hard < 0 else min(wanted, hard), hard))
 
 
-@contextlib.contextmanager
-def _signals_held() -> Iterator[None]:
-    """Keep signals from a new worker until it has set itself to ignore them."""
+def _signals_held() -> ContextManager[None]:
     # A fork server that started now would hand the mask to the script's other children.
-    if not hasattr(signal, "pthread_sigmask") or multiprocessing.get_start_method() == "forkserver":
-        yield
-        return
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, worker.IGNORED_SIGNALS)
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+    return contextlib.nullcontext() if multiprocessing.get_start_method() == "forkserver" else _signals.held()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import random
 from types import SimpleNamespace
 from typing import Any, Callable
@@ -10,6 +11,7 @@ import numpy
 import xxhash
 
 from ..checkpoint import datasets, generators
+from ..checkpoint.members import refill
 
 _NUMPY, _PYTHON = generators.GLOBAL["numpy"], generators.GLOBAL["python"]
 _KINDS = (numpy.random.RandomState, numpy.random.Generator, numpy.random.BitGenerator, random.Random)
@@ -46,6 +48,7 @@ class Watch:
 
     def __init__(self, dataset: Any) -> None:
         self._generators = [_NUMPY, _PYTHON, *generators_of(dataset)]
+        self.holders = [holder for holder, _ in datasets.Surveys().of(SimpleNamespace(dataset=dataset)).holders]
         self.start()
 
     def start(self) -> None:
@@ -57,6 +60,22 @@ class Watch:
     def undo(self) -> None:
         for generator, state in zip(self._generators, self._before):
             generators.rewind(generator, state)
+
+
+class Settings:
+    """The attributes of a dataset and its transforms at one moment."""
+
+    def __init__(self, holders: list[Any]) -> None:
+        self._then = [(vars(holder), vars(holder).copy()) for holder in holders]
+
+    def changed(self) -> bool:
+        return any(
+            len(now) != len(then) or any(map(operator.is_not, now.values(), then.values())) for now, then in self._then
+        )
+
+    def undo(self) -> None:
+        for now, then in self._then:
+            refill(now, then)
 
 
 def _same(one: Any, other: Any) -> bool:

@@ -8,7 +8,7 @@ from ..faults import heartbeat
 from .base import GuardedIterator
 from .loading import Loaded, load, name_sample
 from .order import Span
-from .seeding import Watch
+from .seeding import Settings, Watch
 
 
 class SerialIterator(GuardedIterator):
@@ -20,10 +20,10 @@ class SerialIterator(GuardedIterator):
     """
 
     _PROCESS_BOUND = (*GuardedIterator._PROCESS_BOUND, "_ahead", "_watch")
-    _internals = GuardedIterator._internals | {"_ahead", "_watch", "_dataset_draws"}
-    _ahead: tuple[Any, Loaded] | None = None
+    _internals = GuardedIterator._internals | {"_ahead", "_watch", "_loading_has_effects"}
+    _ahead: tuple[Any, Loaded, Settings] | None = None
     _watch: tuple[Any, Watch] | None = None
-    _dataset_draws = False
+    _loading_has_effects = False
 
     def __init__(
         self,
@@ -46,28 +46,35 @@ class SerialIterator(GuardedIterator):
         if not self._on_gpu:
             return load(self.dataset, span, self._on_error == "skip")
         ahead, self._ahead = self._ahead, None
-        if ahead and ahead[0] == (id(self.dataset), span.key):
+        if ahead and ahead[0] == (id(self.dataset), span.key) and not ahead[2].changed():
             return ahead[1]
         return self._load_watched(span)
 
     def _load_ahead(self, span: Span) -> Loaded | None:
-        """Only for a dataset that draws no random numbers: read early, it would take those meant for the model."""
-        if self._dataset_draws:
+        """Only if loading changes nothing: read early, a sample would take random numbers meant for the model."""
+        if self._loading_has_effects:
             return None
+        watch = self._current_watch()
+        settings = Settings(watch.holders)
         loaded = self._load_watched(span)
-        if self._dataset_draws and self._watch:
-            self._watch[1].undo()
+        if self._loading_has_effects or settings.changed():
+            self._loading_has_effects = True
+            watch.undo()
+            settings.undo()
             return None
-        self._ahead = (id(self.dataset), span.key), loaded
+        self._ahead = (id(self.dataset), span.key), loaded, settings
         return loaded
 
-    def _load_watched(self, span: Span) -> Loaded:
+    def _current_watch(self) -> Watch:
         if self._watch is None or self._watch[0] is not self.dataset:
             self._watch = self.dataset, Watch(self.dataset)
-        watch = self._watch[1]
+        return self._watch[1]
+
+    def _load_watched(self, span: Span) -> Loaded:
+        watch = self._current_watch()
         watch.start()
         try:
             return load(self.dataset, span, self._on_error == "skip", name_sample)
         finally:
             heartbeat.loading.sample = None
-            self._dataset_draws = self._dataset_draws or watch.saw_draws()
+            self._loading_has_effects = self._loading_has_effects or watch.saw_draws()

@@ -13,6 +13,7 @@ import threading
 import time
 from typing import Any, Callable
 
+from .. import _signals
 from ..faults import crash
 from .loading import load, name_sample
 from .order import Span
@@ -21,16 +22,12 @@ from .pool import BETWEEN_SAMPLES
 from .seeding import sample_seeder
 from .slots import Buffer
 
-# A terminal and a batch scheduler signal every process. The trainer needs its workers to finish its step.
-IGNORED_SIGNALS = [
-    getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGHUP") if hasattr(signal, name)
-]
 _LIGHT_SECONDS = 200e-6
 
 
 def serve(dataset: Any, keep_going: bool, connection: Any, lifeline: Any, place_cell: Any) -> None:
     gc.freeze()  # The parent's garbage, CUDA's objects among it, is not this process's to finalise.
-    _ignore_signals()
+    _signals.ignore_stopping()
     _end_with_parent(lifeline)
     crash.register_worker()
     reader = _Reader(dataset, keep_going, place_cell)
@@ -76,13 +73,6 @@ class _Reader:
         place_cell[0] = BETWEEN_SAMPLES
         self._light = time.perf_counter() - began < _LIGHT_SECONDS * len(span.indices)
         return parcel.close(failures)
-
-
-def _ignore_signals() -> None:
-    for number in IGNORED_SIGNALS:
-        signal.signal(number, signal.SIG_IGN)
-    if hasattr(signal, "pthread_sigmask"):
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, IGNORED_SIGNALS)
 
 
 def _end_with_parent(lifeline: Any) -> None:

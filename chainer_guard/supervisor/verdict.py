@@ -6,10 +6,9 @@ import contextlib
 import io
 import signal
 from pathlib import Path
-from typing import Any
 
 from ..faults import crash, journal
-from ..faults.catalogue import Cause, Diagnosis, Recovery, diagnose_exit, diagnose_kind
+from ..faults.catalogue import Diagnosis, diagnose_exit, diagnose_kind
 from ..faults.recording import record_fault
 from .attempt import Ending
 
@@ -21,7 +20,7 @@ def diagnose(ending: Ending, launched: bool) -> Diagnosis | None:
     if ending.status == 0:
         return None
     if ending.account is not None:
-        return _revive(ending.account["diagnosis"])
+        return Diagnosis.from_dict(ending.account["diagnosis"])
     if ending.hang:
         return diagnose_kind("hang", ending.hang[0], ending.hang[1 : 1 + _FRAMES_KEPT])
     if ending.status == -signal.SIGPIPE:  # Its reader has left, as `head` does.
@@ -45,9 +44,3 @@ def put_on_record(directory: Path, ending: Ending, diagnosis: Diagnosis | None, 
         record_fault(diagnosis, ("restarting" + (f"; see {folder}" if folder else "")) if restarting else "stopping")
     if not restarting and (text := ending.account["findings"] if ending.account else findings.getvalue()):
         journal.say(text.partition(": ")[2].rstrip())
-
-
-def _revive(fields: dict[str, Any]) -> Diagnosis:
-    causes = tuple(Cause(**cause) for cause in fields["causes"])
-    recovery = Recovery(fields["recovery"])
-    return Diagnosis(fields["kind"], fields["summary"], tuple(fields["evidence"]), causes, recovery, fields["certain"])

@@ -51,7 +51,7 @@ class Timeouts:
     def of(self, trainer: int, stage: Stage) -> float:
         if self.for_steps is not None and stage in (STEP, OWN_LOOP):
             return self.for_steps
-        floor = stage.floor
+        floor = max(stage.floor, self.for_steps or 0)
         if stage is FIRST_STEP and self.knows(trainer, stage):
             floor = max(self.for_steps or STEP.floor, _LEAST_FIRST_STEP)
         return self._doubt * max(floor, _TIMES_LONGEST * self._longest.get((trainer, stage.name), 0))

@@ -49,6 +49,10 @@ class ParallelUpdater(GuardedUpdater):
             )
         self._devices: Any = places
 
+    @property
+    def devices(self) -> tuple[Any, ...]:
+        return tuple(map(chainer.get_device, _main_first(self._devices)))
+
     def connect_trainer(self, trainer: Any) -> None:
         for name, model in self._copies().items():
             trainer.reporter.add_observer(name, model)

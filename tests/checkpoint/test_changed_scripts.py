@@ -113,6 +113,14 @@ def test_resume_false_starts_from_zero_and_destroys_nothing(out):
     assert (out / "guard/replaced-1/checkpoint-7.h5").exists()
 
 
+def test_a_path_in_the_runs_own_directory_is_saved_again_at_once(out):
+    def look():
+        support.wait_until((out / "guard/checkpoint-7.h5").exists, 30)
+
+    runs.train(out, ("forward", 9, look), guard={"resume": out / "guard/checkpoint-7.h5"})
+    assert runs.Fault.fired and (out / "guard/replaced-1/checkpoint-7.h5").exists()
+
+
 def test_a_refused_path_leaves_the_unfinished_run_in_place(out, tmp_path):
     runs.train(tmp_path / "other", width=7, steps=1)
     with pytest.raises(CheckpointError, match="doesn't fit"):

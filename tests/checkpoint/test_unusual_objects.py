@@ -4,10 +4,11 @@ import argparse
 import collections
 import enum
 import fractions
+import io
 
 import chainer_guard
 from chainer_guard import CheckpointError
-from tests import runs
+from tests import runs, support
 
 import chainer
 import chainer.functions as F
@@ -85,6 +86,19 @@ def halve(x):
     return x / 2
 
 
+def grow_all(holders, step):
+    for holder in holders:
+        holder.size += step
+
+
+def shift(variable, step):
+    variable.array += step
+
+
+class Counter:
+    size = 0
+
+
 VALUES = {
     "enum": (lambda: Stage.WARM, lambda _, step: Stage.HOT if step == 3 else None, lambda stage: stage.value),
     "function": (lambda: abs, lambda _, step: halve if step == 3 else None, lambda function: function(4)),
@@ -103,6 +117,89 @@ VALUES = {
 def test_a_value_that_the_run_changes_is_restored(tmp_path, name, phase):
     make, change, read = VALUES[name]
     assert_exact(tmp_path, lambda trainer: trainer.extend(Keeper(make(), change, read)), (phase, 7))
+
+
+CHANGED_IN_PLACE = {
+    "many objects": (lambda: [Counter() for _ in range(100)], grow_all, lambda all: sum(each.size for each in all)),
+    "variable": (lambda: chainer.Variable(np.zeros(1)), shift, lambda variable: variable.array[0]),
+}
+
+
+@pytest.mark.parametrize("name", CHANGED_IN_PLACE)
+def test_a_change_just_before_the_fault_is_undone(tmp_path, name):
+    make, change, read = CHANGED_IN_PLACE[name]
+
+    def change_and_fail(value, step):
+        change(value, step)
+        runs.Fault.at("changed")
+
+    assert_exact(tmp_path, lambda trainer: trainer.extend(Keeper(make(), change_and_fail, read)), ("changed", 7))
+    assert runs.events(tmp_path, "resume")[0]["iteration"] == 7
+
+
+def test_one_parameters_rate_is_undone(tmp_path):
+    def decay(trainer):
+        trainer.updater.get_optimizer("main").target.predictor.last.W.update_rule.hyperparam.lr *= 0.5
+        runs.Fault.at("decayed")
+
+    assert_exact(tmp_path, lambda trainer: trainer.extend(decay), ("decayed", 3))
+
+
+def test_a_built_in_iterator_is_named(tmp_path):
+    train(tmp_path, lambda trainer: trainer.extend(Keeper(iter(range(99)), lambda *_: None, next)))
+    assert "Keeper/value is a range_iterator, whose state can't be saved" in said(tmp_path)
+
+
+class Lines(chainer.dataset.Iterator):
+    epoch = epoch_detail = previous_epoch_detail = is_new_epoch = 0
+
+    def __init__(self):
+        self.file = io.BytesIO(np.random.RandomState(0).randn(99, 6).astype("f").tobytes())
+
+    def __next__(self):
+        return [(np.frombuffer(self.file.read(24), "f"), np.int32(label)) for label in (0, 1)]
+
+    def serialize(self, serializer):
+        self.file.seek(int(serializer("offset", self.file.tell())))
+
+
+def test_an_iterator_over_an_open_file_loses_no_batch(tmp_path):
+    def equip(trainer):
+        trainer.updater._iterators["main"] = Lines()
+
+    assert resumed(tmp_path, equip) == train(tmp_path / "stock", equip, guard=False)
+
+
+class EveryThird(chainer.optimizers.SGD):
+    calls = 0
+
+    def update(self, loss, *inputs):
+        if self.calls % 3 == 0:
+            self.target.cleargrads()
+        loss(*inputs).backward()
+        self.calls += 1
+        if self.calls % 3 == 0:
+            super().update()
+
+
+@pytest.mark.parametrize("updater", ["stock", "guarded"])
+def test_gradients_that_an_optimizer_gathers_are_saved(tmp_path, updater):
+    def equip(trainer):
+        optimizers = trainer.updater._optimizers
+        optimizers["main"] = EveryThird(0.1).setup(optimizers["main"].target)
+
+    assert_exact(tmp_path, equip, updater=updater)
+
+
+def test_an_installed_package_that_was_started_is_the_users(tmp_path):
+    package = tmp_path / "site-packages/project"
+    package.mkdir(parents=True)
+    (package / "helpers.py").write_text("class Helper: pass")
+    (package / "train.py").write_text(
+        "from chainer_guard.checkpoint.kinds import is_users; from .helpers import Helper; import psutil\n"
+        "assert is_users(Helper) and not is_users(psutil.Process)"
+    )
+    assert support.python("-m", "project.train", cwd=package.parent).returncode == 0
 
 
 @pytest.mark.parametrize("made", [lambda: fractions.Fraction(1, 3), lambda: lambda: 0])
@@ -262,6 +359,37 @@ def test_a_datasets_settings_are_restored(tmp_path, iterator):
 def test_a_datasets_settings_beside_a_new_array_are_named(tmp_path):
     resumed(tmp_path, with_curriculum(lambda data: vars(data).update(scale=2.0, x=data.x * 2)))
     assert "had changed scale, served in the dataset" in said(tmp_path)
+
+
+def test_a_datasets_numpy_number_is_restored(tmp_path):
+    assert_exact(tmp_path, with_curriculum(lambda data: setattr(data, "scale", np.cos(data.scale))))
+
+
+def test_a_datasets_replaced_array_is_named(tmp_path):
+    def equip(trainer):
+        dataset = trainer.updater.get_iterator("main").dataset
+        trainer.extend(lambda _: setattr(dataset, "x", dataset.x * 2), name="harder", trigger=(3, "iteration"))
+
+    resumed(tmp_path, equip)
+    assert "had changed x in the dataset" in said(tmp_path)
+
+
+def test_a_replaced_dataset_is_named(tmp_path):
+    def swap(trainer):
+        trainer.updater.get_iterator("main").dataset = runs.Data(14, "f", trainer.updater.iteration)
+
+    resumed(tmp_path, lambda trainer: trainer.extend(swap))
+    assert "had changed everything in the dataset" in said(tmp_path)
+
+
+def test_generators_are_found_in_many_shards_under_many_wrappers(tmp_path):
+    def equip(trainer):
+        dataset = chainer.datasets.ConcatenatedDataset(*(runs.Data(1, "f", seed) for seed in range(20)))
+        for _ in range(8):
+            dataset = chainer.datasets.TransformDataset(dataset, tuple)
+        trainer.updater._iterators["main"] = chainer.iterators.SerialIterator(dataset, 4)
+
+    assert_exact(tmp_path, equip)
 
 
 def test_edits_that_the_checkpoint_overrules_are_named(tmp_path):

@@ -149,6 +149,7 @@ FAULTS = {
         "slurmstepd: error: *** JOB 5 ON n1 CANCELLED AT 2021-01-01T00:00:00 DUE TO TIME LIMIT ***\n"
         "srun: error: n1: task 0: Killed\n",
         TABLE + "Terminated\n",
+        "make: *** [Makefile:3: train] Terminated\n",
         raised("KeyboardInterrupt"),
     ],
     "python-stack": [

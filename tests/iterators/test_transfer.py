@@ -98,6 +98,29 @@ def test_a_gpu_doesnt_change_serial_iterators_random_numbers(first_drawing):
     assert run(serial, device=0) == run(chainer.iterators.SerialIterator)
 
 
+class Levels(chainer.dataset.DatasetMixin):
+    def __init__(self, counts):
+        self.level, self.served, self.counts = 0, 0, counts
+
+    def __len__(self):
+        return 20
+
+    def get_example(self, index):
+        self.served += self.counts
+        return numpy.array([index, self.level], "f")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("counts", [0, 1])
+def test_reading_ahead_neither_misses_nor_makes_a_change_to_the_dataset(counts):
+    dataset = Levels(counts)
+    iterator = serial(dataset, 2, shuffle=False, device=0)
+    for step in range(5):
+        dataset.level = step // 2
+        assert next(iterator).arrays.tolist() == [[2 * step, step // 2], [2 * step + 1, step // 2]]
+        assert dataset.served == counts * 2 * (step + 1)
+
+
 @pytest.mark.gpu
 def test_ragged_batches_are_left_to_the_converter():
     batch = next(serial([numpy.ones(n, "f") for n in (2, 2, 3)], 3, shuffle=False, device=0))

@@ -155,6 +155,7 @@ def test_parallel_updaters_copies_in_this_process_resume_exactly(tmp_path):
         guard(trainer, resume=resume)
         trainer.run()
         assert "second/loss" in trainer.observation
+        assert trainer.updater.devices == (chainer.get_device(-1),) * 2
         return nets.weights(optimizer.target).tobytes()
 
     train(tmp_path / "start", 3)

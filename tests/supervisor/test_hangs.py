@@ -79,6 +79,12 @@ def test_hang_timeout_is_for_steps_only():
     assert child.spend(heartbeat.STEP, DAY) == about(4)
 
 
+@pytest.mark.parametrize("phase", [heartbeat.EXTENSION, heartbeat.SETUP])
+def test_a_long_hang_timeout_covers_every_stage(phase):
+    assert Child(hang_timeout=5000).train().spend(phase, DAY) == about(5000)
+    assert Child(hang_timeout=float("inf")).train().spend(phase, DAY) is None
+
+
 def test_a_long_evaluation_does_not_loosen_the_steps():
     child = Child().train()
     assert child.spend(heartbeat.EXTENSION, 250) is None

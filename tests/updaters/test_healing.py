@@ -153,6 +153,18 @@ def test_a_corrupted_weight_is_rolled_back(tmp_path):
     assert actions(tmp_path)[-1] == "roll back"
 
 
+def test_with_no_snapshot_a_torn_step_stops_the_run(tmp_path):
+    def spoil_every_snapshot(trainer):
+        trainer.updater.get_optimizer("main").target.predictor.never_used.b.array[0] = np.nan
+
+    runs.Fault.arm("optimizer", 3, "memory")
+    trainer = runs.build(tmp_path, model="lazy", heal=["out-of-memory"])
+    trainer.extend(spoil_every_snapshot, call_before_training=True)
+    with pytest.raises(MemoryError):
+        trainer.run()
+    assert runs.Fault.fired and not actions(tmp_path)
+
+
 def test_nan_in_a_later_optimizer_is_rolled_back_and_skipped(tmp_path):
     runs.Fault.arm()
     trainer = runs.build(tmp_path, model="gan")

@@ -26,7 +26,7 @@ def _ended_by(name: str, *numbers: int) -> tuple[str, ...]:
 def _shell_says(words: str) -> tuple[str, ...]:
     return (
         rf"^({words})(: \d+)?( \([^()]+\))?$",
-        rf"(line \d+: +\d+|\[\d+\][-+]?( +\d+)?|task \d+:|zsh:|make: .{0, 60}\]) +({words})\b",
+        rf"(line \d+: +\d+|\[\d+\][-+]?( +\d+)?|task \d+:|zsh:|make: .{{0,60}}\]) +({words})\b",
     )
 
 

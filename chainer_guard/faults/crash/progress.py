@@ -1,7 +1,4 @@
-"""Follows a Trainer closely enough to say which batch and which values a crash came with.
-
-This is the one place that reads the stock iterators' private `_state`.
-"""
+"""Follows a Trainer closely enough to say which batch and which values a crash came with."""
 
 from __future__ import annotations
 

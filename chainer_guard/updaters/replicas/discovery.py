@@ -6,15 +6,14 @@ import argparse
 import collections
 import functools
 import random
-import site
 import sys
-import sysconfig
 import types
 from typing import Any, Iterable, Iterator
 
 import chainer
 import numpy
 
+from ...checkpoint.kinds import is_users_module
 from . import settings
 
 DEPTH = 5
@@ -129,15 +128,5 @@ def _names_in(code: types.CodeType) -> Iterator[str]:
 
 
 def _is_users(module_name: str | None) -> bool:
-    if module_name in ("__main__", "__mp_main__") or module_name not in sys.modules:
-        return True
-    if module_name.partition(".")[0] in ("chainer", "chainermn", "chainer_guard"):
-        return False
-    path = getattr(sys.modules[module_name], "__file__", None) or ""
-    return path.endswith(".py") and not path.startswith(_library_directories())
-
-
-@functools.lru_cache(maxsize=None)
-def _library_directories() -> tuple[str, ...]:
-    installed = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")]
-    return (*installed, *site.getsitepackages(), site.getusersitepackages())
+    """Code of no loaded module, as `exec` makes, has globals that a replica must follow too."""
+    return module_name not in sys.modules or is_users_module(str(module_name))

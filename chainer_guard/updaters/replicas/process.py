@@ -12,11 +12,12 @@ import sys
 import time
 import traceback
 import warnings
-from typing import Callable, Collection, Iterator, NoReturn
+from typing import Callable, Collection, NoReturn
 
 from chainer.backends.cuda import cudnn_enabled
 
-GROUP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1") if hasattr(signal, name)]
+from ... import _signals
+
 """Sent to a whole job, and the main process's to answer: it needs its replicas to finish the step."""
 REAP_SECONDS = 10
 _SPAWNED = (
@@ -34,7 +35,7 @@ class Process:
     @classmethod
     def fork(cls, run: Callable[[], None], descriptors: Collection[int]) -> Process:
         _flush()
-        with _signals_held(), warnings.catch_warnings():
+        with _signals.held(), warnings.catch_warnings():
             # Python warns of locks that other threads hold. A replica that meets one is timed out and replaced.
             warnings.simplefilter("ignore", DeprecationWarning)
             pid = os.fork()
@@ -49,7 +50,7 @@ class Process:
         """A new interpreter, which doesn't run the user's script again."""
         command = [sys.executable, "-c", _SPAWNED, *map(str, arguments), os.pathsep.join(map(str, sys.path))]
         environment = {**os.environ, **({} if cudnn_enabled else {"CHAINER_CUDNN": "0"})}  # One warning is enough.
-        with _signals_held():
+        with _signals.held():
             popen = subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=descriptors, env=environment)
         return cls(popen.pid, popen)
 
@@ -95,9 +96,7 @@ def run_and_exit(run: Callable[[], None]) -> NoReturn:
 def follow_parent(parent: int) -> None:
     """Leave signals to the main process, and die with it."""
     signal.set_wakeup_fd(-1)
-    for number in GROUP_SIGNALS:
-        signal.signal(number, signal.SIG_IGN)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, GROUP_SIGNALS)
+    _signals.ignore_stopping()
     if sys.platform == "linux":
         import ctypes
 
@@ -105,16 +104,6 @@ def follow_parent(parent: int) -> None:
         ctypes.CDLL(None).prctl(set_parent_death_signal, ctypes.c_ulong(signal.SIGKILL))
     if os.getppid() != parent:
         os._exit(0)
-
-
-@contextlib.contextmanager
-def _signals_held() -> Iterator[None]:
-    """A child inherits the mask, which covers it until it has chosen to ignore them."""
-    previous = signal.pthread_sigmask(signal.SIG_BLOCK, GROUP_SIGNALS)
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, previous)
 
 
 def _drop_connections(keep: Collection[int]) -> None:
