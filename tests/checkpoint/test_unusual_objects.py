@@ -171,7 +171,7 @@ def test_an_iterator_over_an_open_file_loses_no_batch(tmp_path):
 
 
 class EveryThird(chainer.optimizers.SGD):
-    calls = 0
+    calls, use_auto_new_epoch = 0, True
 
     def update(self, loss, *inputs):
         if self.calls % 3 == 0:
@@ -358,7 +358,7 @@ def test_a_datasets_settings_are_restored(tmp_path, iterator):
 
 def test_a_datasets_settings_beside_a_new_array_are_named(tmp_path):
     resumed(tmp_path, with_curriculum(lambda data: vars(data).update(scale=2.0, x=data.x * 2)))
-    assert "had changed scale, served in the dataset" in said(tmp_path)
+    assert "had changed scale, served, x in the dataset" in said(tmp_path)
 
 
 def test_a_datasets_numpy_number_is_restored(tmp_path):

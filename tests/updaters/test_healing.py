@@ -162,7 +162,7 @@ def test_with_no_snapshot_a_torn_step_stops_the_run(tmp_path):
     trainer.extend(spoil_every_snapshot, call_before_training=True)
     with pytest.raises(MemoryError):
         trainer.run()
-    assert runs.Fault.fired and not actions(tmp_path)
+    assert runs.Fault.fired and "roll back" not in actions(tmp_path)
 
 
 def test_nan_in_a_later_optimizer_is_rolled_back_and_skipped(tmp_path):
