@@ -1,11 +1,13 @@
 """The share of time that moves training on, with a SIGKILL every 30 s: `run`, and stock snapshots at their best.
 
+Useful is the time in the forward pass, backward pass and optimizer of steps that were kept.
 The model has 100 MB of state. Stock gets `snapshot(autoload=True)`, an instant restart, and Young's interval,
 sqrt(2 × the cost of a snapshot × the time between crashes). The runs take turns, so this needs about 7 minutes.
 """
 
 from __future__ import annotations
 
+import functools
 import math
 import os
 import signal
@@ -45,8 +47,17 @@ def train(snapshot_every):
     if snapshot_every:
         trainer.extend(snapshot(autoload=True, n_retains=2), trigger=(snapshot_every, "iteration"))
 
+    optimizer_class, work = type(trainer.updater.get_optimizer("main")), [0.0]
+    update = optimizer_class.update
+
+    @functools.wraps(update)
+    def timed_update(*arguments):
+        work[0] = seconds(lambda: update(*arguments))
+
     def tell(trainer):
-        print(os.getpid(), trainer.updater.iteration, time.monotonic(), flush=True)
+        print(os.getpid(), trainer.updater.iteration, time.monotonic(), work[0], flush=True)
+
+    optimizer_class.update = timed_update
 
     trainer.extend(tell)
     trainer.run()
@@ -57,7 +68,8 @@ def useful_share(command, folder, restarts_itself):
     log = folder / "steps"
 
     def lines():
-        return [(int(pid), int(step), float(at)) for pid, step, at in map(str.split, log.read_text().split("\n")[:-1])]
+        rows = map(str.split, log.read_text().split("\n")[:-1])
+        return [(int(pid), int(step), float(at), float(work)) for pid, step, at, work in rows]
 
     with open(log, "a") as out:
         process, firsts, crash_at = None, [], time.monotonic()
@@ -74,9 +86,8 @@ def useful_share(command, folder, restarts_itself):
                 restarts_itself or process.wait()
         process.terminate()
         process.wait()
-    steps = lines()
-    step_seconds = statistics.median(b[2] - a[2] for a, b in zip(steps, steps[1:]))
-    return (firsts[-1][1] - firsts[1][1]) * step_seconds / (firsts[-1][2] - firsts[1][2])
+    work_of = {step: work for _, step, _, work in lines()}  # A step that was redone counts once.
+    return sum(work_of[step] for step in range(firsts[1][1], firsts[-1][1])) / (firsts[-1][2] - firsts[1][2])
 
 
 def main(folder):

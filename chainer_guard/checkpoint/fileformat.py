@@ -6,6 +6,7 @@ library can crash on a full disk or a damaged file, where we need an error.
 
 from __future__ import annotations
 
+import contextlib
 import io
 import json
 import os
@@ -25,6 +26,7 @@ _USER_BLOCK = 512
 # The magic, the version, the file's size, the manifest's offset and size, and a checksum of all that is no array.
 _HEADER = struct.Struct("<16s5Q")
 _BLOCK = 1 << 20
+_ALIGNMENT = 64
 
 
 class DamagedCheckpoint(CheckpointError):
@@ -44,6 +46,7 @@ def write(state: State, file: BinaryIO) -> None:
             data = _bytes_of(to_host(live))
             file.seek(offset)
             file.write(data)
+            _send_to_disk(file, offset, len(data))
             checksum = xxhash.xxh3_64_hexdigest(data)
             entries[name] = {"dtype": live.dtype.str, "shape": live.shape, "offset": offset, "xxh3": checksum}
         manifest = pack_document({"about": state.about, "arrays": entries})
@@ -68,9 +71,13 @@ def read(path: Path) -> State:
     """Read and verify every byte."""
     with open(path, "rb") as file:
         manifest = _manifest(file)
-        arrays = {}
+        arrays, places, size = {}, {}, 0
         for name, entry in manifest["arrays"].items():
-            arrays[name] = numpy.empty(entry["shape"], entry["dtype"])
+            places[name] = size
+            size += -(-_length(entry) // _ALIGNMENT) * _ALIGNMENT
+        block = numpy.empty(size, numpy.uint8)  # As one, so that NumPy asks for huge pages.
+        for name, entry in manifest["arrays"].items():
+            arrays[name] = numpy.ndarray(entry["shape"], entry["dtype"], block, places[name])
             data = _bytes_of(arrays[name])
             file.seek(entry["offset"])
             file.readinto(data)
@@ -121,11 +128,21 @@ def _frame_checksum(file: BinaryIO, header: bytes, entries: dict[str, Any], size
 def _gaps(entries: dict[str, Any], size: int) -> Iterator[tuple[int, int]]:
     position = _HEADER.size
     for entry in sorted(entries.values(), key=lambda entry: entry["offset"]):
-        length = numpy.dtype(entry["dtype"]).itemsize * int(numpy.prod(entry["shape"], dtype=numpy.int64))
-        if length:
+        if length := _length(entry):
             yield min(position, size), min(entry["offset"], size)
             position = max(0, entry["offset"] + length)
     yield min(position, size), size
+
+
+def _length(entry: dict[str, Any]) -> int:
+    return numpy.dtype(entry["dtype"]).itemsize * int(numpy.prod(entry["shape"], dtype=numpy.int64))
+
+
+def _send_to_disk(file: BinaryIO, offset: int, length: int) -> None:
+    """Linux takes this advice as a reason to start writing, so the disk works while the next array is copied."""
+    if length >= _BLOCK and hasattr(os, "posix_fadvise"):
+        with contextlib.suppress(OSError):
+            os.posix_fadvise(file.fileno(), offset, length, os.POSIX_FADV_DONTNEED)
 
 
 def _bytes_of(array: numpy.ndarray) -> Any:

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import statistics
+
+_FIRST_USES = 2
+"""Each buffer's first use touches its pages, which can take ten times as long as a copy, and says nothing of it."""
 _LEAST_SECONDS = 0.5
 _RETRY_SECONDS = 30.0
 
@@ -12,6 +16,7 @@ class Schedule:
     def __init__(self, budget: float, save_seconds: float | None, now: float) -> None:
         self._budget, self._save_seconds = budget, save_seconds
         self._costs: list[float] = []
+        self._taken = 0
         self._snapshot_at = now
         self._saved_at = now
 
@@ -25,9 +30,11 @@ class Schedule:
         )
 
     def took(self, started: float, ended: float, *, saved: bool) -> None:
-        # The median, because a buffer's first use and a busy moment cost far more than the next snapshot will.
-        self._costs = [*self._costs[-2:], ended - started]
-        cost = sorted(self._costs)[(len(self._costs) - 1) // 2]
+        # The median, because a busy moment costs far more than the next snapshot will.
+        self._taken += 1
+        if self._taken > _FIRST_USES:
+            self._costs = [*self._costs[-2:], ended - started]
+        cost = statistics.median_low(self._costs or [0.0])
         self._snapshot_at = ended + max(_LEAST_SECONDS, cost / self._budget - cost)
         if saved:
             self._saved_at = ended

@@ -13,12 +13,11 @@ from typing import Any, Mapping
 
 import numpy
 
+from .columns import SCALARS, Columns, aligned, samples_in
 from .loading import Loaded
 from .slots import Buffer
 
-_ALIGNMENT = 64
 _TRAILER = struct.Struct("q")
-_SCALARS = frozenset(numpy.dtype(code).type for code in "?bBhHiIlLqQefdFD")
 # The newest protocol that numbers its memo explicitly, so that each sample can start with an empty one.
 _PROTOCOL = 3
 
@@ -26,14 +25,20 @@ _PROTOCOL = 3
 class Parcel(ForkingPickler):
     """Fills a buffer with arrays, then a pickled description of them and of all else, then that one's offset."""
 
-    def __init__(self, buffer: Buffer) -> None:
+    def __init__(self, buffer: Buffer, most: int) -> None:
         self._stream = io.BytesIO()
         super().__init__(self._stream, _PROTOCOL)
-        self._buffer = buffer
+        self._buffer, self._most = buffer, most
+        self._columns: Columns | None = None
         self._pieces: list[tuple[Any, Any, Any]] = []
         self._count = self._end = 0
 
     def add(self, sample: Any) -> None:
+        if self._columns is None:
+            self._columns = Columns(sample, self._most, self._buffer)
+            self._end = self._columns.end
+        if not self._count and self._columns.add(sample):
+            return
         before = self._stream.tell()
         try:
             self.dump(sample)
@@ -47,12 +52,12 @@ class Parcel(ForkingPickler):
     def persistent_id(self, value: Any) -> int | None:
         """Pickle asks about every object, however deep. NumPy's own pickles are several times slower."""
         kind = type(value)
-        if kind is numpy.ndarray and value.dtype.type in _SCALARS:
+        if kind is numpy.ndarray and value.dtype.type in SCALARS:
             offset = self._end
-            self._end += -(-value.nbytes // _ALIGNMENT) * _ALIGNMENT
+            self._end += aligned(value.nbytes)
             numpy.ndarray(value.shape, value.dtype, self._buffer.holding(self._end), offset)[...] = value
             self._pieces.append((value.shape, value.dtype, offset))
-        elif kind in _SCALARS:
+        elif kind in SCALARS:
             self._pieces.append((None, kind, value.item()))
         else:
             return None
@@ -61,7 +66,8 @@ class Parcel(ForkingPickler):
     def close(self, failures: Mapping[int, BaseException]) -> int:
         """The number of bytes filled."""
         errors = {place: _pack_error(error) for place, error in failures.items()}
-        description = pickle.dumps((self._pieces, self._stream.getvalue(), self._count, errors))
+        alike = self._columns.describe() if self._columns else (0, [])
+        description = pickle.dumps((alike, self._pieces, self._stream.getvalue(), self._count, errors))
         tail = numpy.frombuffer(description + _TRAILER.pack(self._end), numpy.uint8)
         size = self._end + len(tail)
         self._buffer.holding(size)[self._end : size] = tail
@@ -75,11 +81,11 @@ class _Unpickler(pickle.Unpickler):
 def unpack(memory: Any) -> Loaded:
     """The arrays are views of `memory`."""
     (end,) = _TRAILER.unpack(memory[-_TRAILER.size :])
-    pieces, stream, count, errors = pickle.loads(memory[end : -_TRAILER.size])
+    alike, pieces, stream, count, errors = pickle.loads(memory[end : -_TRAILER.size])
     values = [kind(item) if shape is None else numpy.ndarray(shape, kind, memory, item) for shape, kind, item in pieces]
     reader = _Unpickler(io.BufferedReader(io.BytesIO(stream)))  # type: ignore[arg-type]
     reader.persistent_load = values.__getitem__  # type: ignore[assignment, method-assign]
-    samples = [reader.load() for _ in range(count)]
+    samples = samples_in(memory, *alike) + [reader.load() for _ in range(count)]
     return Loaded(samples, {place: _unpack_error(*error) for place, error in errors.items()})
 
 

@@ -62,7 +62,7 @@ class _Reader:
         return self._read(span, lost, buffer, self._seed_all)
 
     def _read(self, span: Span, lost: dict[int, str], buffer: Buffer, seed_sample: Callable[[int, int], None]) -> int:
-        place_cell, parcel, began = self._place_cell, Parcel(buffer), time.perf_counter()
+        place_cell, parcel, began = self._place_cell, Parcel(buffer, len(span.indices)), time.perf_counter()
 
         def before_sample(seed: int, place: int) -> None:
             place_cell[0] = place

@@ -161,13 +161,21 @@ def test_the_scripts_own_handler_runs_after_the_save(tmp_path, expected):
     assert seen == [[6]]
 
 
+def test_the_buffers_first_uses_do_not_put_off_the_next_snapshot():
+    schedule = Schedule(0.01, 600, now=0)
+    for started, ended in ((0, 1), (2, 3), (4, 4.02)):
+        assert schedule.snapshot_due(started)
+        schedule.took(started, ended, saved=False)
+    assert not schedule.snapshot_due(5.9) and schedule.snapshot_due(6.1)
+
+
 def test_snapshots_keep_to_their_budget():
     schedule, spent = Schedule(0.01, 600, now=0), 0
     for now in range(10_000):
         if schedule.snapshot_due(now):
             schedule.took(now, now + 0.5, saved=False)
             spent += 0.5
-    assert 95 <= spent <= 100
+    assert 95 <= spent <= 101
     assert not schedule.save_due(599, failing=False)
     assert schedule.save_due(600, failing=False)
     assert schedule.save_due(30, failing=True)
