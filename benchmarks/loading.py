@@ -3,7 +3,7 @@
     python benchmarks/loading.py [--torch-python PYTHON]
 
 Every loader reads the same dataset (a random crop and flip of a uint8 image, scaled to float32) and ends with stacked
-arrays, so ours and stock's include `concat_examples`. Each runs in its own process, in turns; the best turn counts.
+arrays, so ours and stock's include `concat_examples`. Each runs in its own process, in turns; medians count.
 """
 
 from __future__ import annotations
@@ -14,12 +14,13 @@ import os
 import subprocess
 import sys
 import time
+from statistics import median
 
 import numpy
 from harness import verdict
 
 WORKERS = 2
-TURNS = 3
+TURNS = 9
 SECONDS = 1.0
 # Side of the image -> batch size, and the target over stock.
 CASES = {32: (128, 3), 224: (32, 2)}
@@ -88,12 +89,13 @@ def main() -> None:
         print("PyTorch isn't installed, so DataLoader is left out. See --torch-python.")
     turns = [{loader: rates(python, loader) for loader, python in pythons.items()} for _ in range(TURNS)]
     for case, (side, (_, target)) in enumerate(CASES.items()):
-        best = {loader: max(turn[loader][case] for turn in turns) for loader in pythons}
-        for loader, rate in best.items():
+        over = {loader: median(turn["guard"][case] / turn[loader][case] for turn in turns) for loader in pythons}
+        for loader in pythons:
+            rate = median(turn[loader][case] for turn in turns)
             verdict(f"3×{side}×{side}: {loader}, thousand images a second", rate / 1000, unit="")
-        verdict(f"3×{side}×{side}: MultiprocessIterator over stock's", best["guard"] / best["stock"], at_least=target)
-        if "torch" in best:
-            verdict(f"3×{side}×{side}: MultiprocessIterator over DataLoader", best["guard"] / best["torch"], at_least=1)
+        verdict(f"3×{side}×{side}: MultiprocessIterator over stock's", over["stock"], at_least=target)
+        if "torch" in over:
+            verdict(f"3×{side}×{side}: MultiprocessIterator over DataLoader", over["torch"], at_least=1)
 
 
 if __name__ == "__main__":

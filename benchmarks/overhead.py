@@ -13,6 +13,7 @@ import time
 
 import chainer_guard
 from chainer_guard import models
+from chainer_guard.checkpoint import schedule
 from chainer_guard.checkpoint.steps import settle_heap
 
 import chainer
@@ -58,6 +59,7 @@ def train(task, is_guarded, steps_a_turn, turns, channel, device):
         trainer.extend(chainer.training.extensions.LogReport(trigger=(1000, "iteration")))
         if is_guarded:
             # The clock runs on through the other's turn, which would double the snapshots' share of this one's.
+            schedule._LEAST_SECONDS *= 2
             chainer_guard.guard(trainer, budget=0.005)
         trainer.run()
 
@@ -87,6 +89,6 @@ def compare(task, steps_a_turn, turns, device):
 
 if __name__ == "__main__":
     device = 0 if "--gpu" in sys.argv else -1
-    for task, steps_a_turn, turns, target in ((mlp, 5, 600, 2), (svhn, 1, 60, 1), (voxresnet, 1, 60, 1)):
+    for task, steps_a_turn, turns, target in ((mlp, 5, 600, 2), (svhn, 1, 100, 1), (voxresnet, 1, 200, 1)):
         step, added = compare(task, steps_a_turn, turns, device)
         verdict(f"the guard adds to {task.__name__}'s {1000 * step:.1f} ms step", 100 * added, at_most=target, unit="%")
