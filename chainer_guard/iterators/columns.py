@@ -23,7 +23,7 @@ class Columns:
     def __init__(self, first: Any, most: int, buffer: Buffer) -> None:
         self.count = self.end = 0
         self._places: list[tuple[Any, ...] | None] = []
-        self._columns: list[tuple[type, Any, Any, Any]] = []
+        self._columns: list[tuple[Any, Any, Any, Any]] = []
         if type(first) is not tuple or not all(map(_fits, first)):
             return
         for value in first:
