@@ -22,6 +22,9 @@ import chainer.links as L
 import numpy as np
 from harness import verdict
 
+PAIRS = 5
+"""Two processes that run the same code can differ by a percent or two for as long as they live."""
+
 
 def mlp(source):
     net = chainer.Sequential(L.Linear(784, 256), F.relu, L.Linear(256, 256), F.relu, L.Linear(256, 10))
@@ -89,6 +92,7 @@ def compare(task, steps_a_turn, turns, device):
 
 if __name__ == "__main__":
     device = 0 if "--gpu" in sys.argv else -1
-    for task, steps_a_turn, turns, target in ((mlp, 5, 600, 2), (svhn, 1, 100, 1), (voxresnet, 1, 200, 1)):
-        step, added = compare(task, steps_a_turn, turns, device)
-        verdict(f"the guard adds to {task.__name__}'s {1000 * step:.1f} ms step", 100 * added, at_most=target, unit="%")
+    for task, steps_a_turn, turns, target in ((mlp, 5, 300, 2), (svhn, 1, 30, 1), (voxresnet, 1, 60, 1)):
+        steps, added = np.transpose([compare(task, steps_a_turn, turns, device) for _ in range(PAIRS)]) * [[1e3], [100]]
+        label = f"added to {task.__name__}'s {np.median(steps):.1f} ms step ({min(added):.1f} to {max(added):.1f})"
+        verdict(label, np.median(added), at_most=target, unit="%")

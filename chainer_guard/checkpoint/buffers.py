@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import mmap
 import os
@@ -13,6 +14,7 @@ import numpy
 from .state import NonFiniteState, State, copy_array
 
 _ALIGNMENT = 64
+_POPULATE_FOR_WRITING = 23  # MADV_POPULATE_WRITE
 # The snapshot's number, 0 while there is no whole one, and the offset and size of its index.
 _HEADER = struct.Struct("<3Q")
 _NUMBER = struct.Struct("<Q")
@@ -42,6 +44,8 @@ class Buffer:
             # Pages cost nothing until they are touched, so leave room for a log to grow.
             os.ftruncate(self.descriptor, max(self.size, end + len(index) + end // 32 + (1 << 20)))
             self._memory = mmap.mmap(self.descriptor, 0)
+            with contextlib.suppress(OSError):  # Before Linux 5.14, the copy takes a fault for each page.
+                self._memory.madvise(_POPULATE_FOR_WRITING, 0, end)
         _NUMBER.pack_into(self._memory, 0, 0)
         for name, dtype, shape, offset in entries:
             target = numpy.ndarray(shape, dtype, self._memory, offset)

@@ -9,8 +9,10 @@ from __future__ import annotations
 import contextlib
 import io
 import json
+import mmap
 import os
 import struct
+import sys
 from pathlib import Path
 from typing import Any, BinaryIO, Iterator
 
@@ -26,7 +28,6 @@ _USER_BLOCK = 512
 # The magic, the version, the file's size, the manifest's offset and size, and a checksum of all that is no array.
 _HEADER = struct.Struct("<16s5Q")
 _BLOCK = 1 << 20
-_ALIGNMENT = 64
 
 
 class DamagedCheckpoint(CheckpointError):
@@ -67,21 +68,22 @@ def is_ours(path: Path) -> bool:
         return file.read(len(_MAGIC)) == _MAGIC
 
 
-def read(path: Path) -> State:
-    """Read and verify every byte."""
+def read(path: Path, *, mapped: bool = False) -> State:
+    """Read and verify every byte. `mapped` arrays need no memory, and are good while the file is left alone."""
     with open(path, "rb") as file:
-        manifest = _manifest(file)
-        arrays, places, size = {}, {}, 0
+        manifest, arrays = _manifest(file), {}
+        memory = _mapping(file) if mapped else None
         for name, entry in manifest["arrays"].items():
-            places[name] = size
-            size += -(-_length(entry) // _ALIGNMENT) * _ALIGNMENT
-        block = numpy.empty(size, numpy.uint8)  # As one, so that NumPy asks for huge pages.
-        for name, entry in manifest["arrays"].items():
-            arrays[name] = numpy.ndarray(entry["shape"], entry["dtype"], block, places[name])
-            data = _bytes_of(arrays[name])
             file.seek(entry["offset"])
-            file.readinto(data)
-            if xxhash.xxh3_64_hexdigest(data) != entry["xxh3"]:
+            if memory is None:
+                arrays[name] = numpy.empty(entry["shape"], entry["dtype"])
+                file.readinto(_bytes_of(arrays[name]))
+                digest = xxhash.xxh3_64(_bytes_of(arrays[name]))
+            else:
+                arrays[name] = numpy.ndarray(entry["shape"], entry["dtype"], memory, entry["offset"])
+                digest = xxhash.xxh3_64()
+                _feed(digest, file, _length(entry))  # Not from the mapping, where a disk's error would be a SIGBUS.
+            if digest.hexdigest() != entry["xxh3"]:
                 raise DamagedCheckpoint(f"the checksum of {name} doesn't match")
     return State(manifest["about"], arrays)
 
@@ -120,9 +122,20 @@ def _frame_checksum(file: BinaryIO, header: bytes, entries: dict[str, Any], size
     digest = xxhash.xxh3_64(header[:-8])
     for start, end in _gaps(entries, size):
         file.seek(start)
-        for position in range(start, end, _BLOCK):
-            digest.update(file.read(min(_BLOCK, end - position)))
+        _feed(digest, file, end - start)
     return digest.intdigest()
+
+
+def _feed(digest: Any, file: BinaryIO, length: int) -> None:
+    for position in range(0, length, _BLOCK):
+        digest.update(file.read(min(_BLOCK, length - position)))
+
+
+def _mapping(file: BinaryIO) -> mmap.mmap | None:
+    if sys.platform != "win32":  # There a mapped file can't be moved.
+        with contextlib.suppress(OSError):
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    return None
 
 
 def _gaps(entries: dict[str, Any], size: int) -> Iterator[tuple[int, int]]:

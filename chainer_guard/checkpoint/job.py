@@ -118,7 +118,7 @@ def _attribute_key(mpi: Any) -> int:
 
 def _verified(path: Path, iteration: int) -> State | None:
     try:
-        state = fileformat.read(path)
+        state = fileformat.read(path, mapped=True)
         if state.iteration != iteration:
             raise fileformat.DamagedCheckpoint(f"it holds iteration {state.iteration}")
     except (fileformat.DamagedCheckpoint, OSError) as error:

@@ -69,7 +69,7 @@ def newest(directory: Path, *, tidy: bool = True) -> tuple[Path, State] | None:
     damaged = []
     for iteration, path in reversed(checkpoints(directory)):
         try:
-            state = fileformat.read(path)
+            state = fileformat.read(path, mapped=True)
             if state.iteration != iteration:
                 raise fileformat.DamagedCheckpoint(f"it holds iteration {state.iteration}")
         except fileformat.DamagedCheckpoint as error:
