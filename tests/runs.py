@@ -79,7 +79,7 @@ class Fault:
 
 class Tripwire(chainer.FunctionNode):
     def forward(self, inputs):
-        return (inputs[0] * np.float16("nan") if Fault.at("forward") else inputs[0],)
+        return (chainer.utils.force_array(inputs[0] * np.float16("nan")) if Fault.at("forward") else inputs[0],)
 
     def backward(self, indexes, gradients):
         return (gradients[0] * float("nan") if Fault.at("backward") else gradients[0],)

@@ -17,8 +17,12 @@ from .state import State
 _MOST_NOTES = 8
 
 
-def resume(path: Path, state: State, roots: dict[str, Any], setup: Setup, *, preloaded: bool) -> Restore:
-    edits = Edits(state.document("#setup"), setup.outlines, preloaded=preloaded)
+def resume(path: Path, state: State, roots: dict[str, Any], setup: Setup, *, loaded: int) -> Restore:
+    """`loaded`: the iteration of a snapshot that the script has loaded by itself, or 0."""
+    then, now, preloaded = state.document("#setup"), setup.outlines, loaded > 0
+    if loaded > state.iteration:  # What the steps between have changed would pass for edits.
+        now = {**then, **{key: value for key, value in now.items() if key.startswith("trigger/training")}}
+    edits = Edits(then, now, preloaded=preloaded)
     try:
         restore = Restore(state, roots, setup, edits)
         restore.apply()

@@ -102,13 +102,12 @@ class Session:
         if state is None:
             missing = resuming.all_or_nothing(lambda: load_stock(path), self._roots(), self._setup)
             self._say_resumed(path)
-            _note_stock_snapshot(str(path), missing)
+            note_stock_snapshot(str(path), missing)
             return True
-        if loaded > state.iteration:
-            _note_stock_snapshot(f"the script's own snapshot, of iteration {loaded}, is newer than {path.name}, but it")
+        if loaded > state.iteration and not self._saw_script_save(loaded):
             return False
         try:
-            restore = resuming.resume(path, state, self._roots(), self._setup, preloaded=loaded > 0)
+            restore = resuming.resume(path, state, self._roots(), self._setup, loaded=loaded)
         except CheckpointError:
             if state.iteration or path.parent != self.directory:
                 raise
@@ -118,6 +117,20 @@ class Session:
         self.restored_finished = origin.finished and not end_moved
         self._say_resumed(path)
         return True
+
+    def _saw_script_save(self, iteration: int) -> bool:
+        """Then the script's snapshot only got ahead of ours by a fault, and redoing the steps between is exact."""
+        wanted = "script-snapshot", iteration, self.directory.name
+        events = journal.read(self.journal_directory)
+        return any((event["event"], event.get("iteration"), event.get("directory")) == wanted for event in events)
+
+    def save_before_autoloaded(self) -> None:
+        """The script is about to write a snapshot that its next start will load, which alone can't be exact."""
+        journal.record("script-snapshot", directory=self.directory.name)
+        if store.checkpoints(self.directory):
+            self.snapshot(save=True)
+        else:
+            self._save_and_wait(whole=True)
 
     def _say_resumed(self, path: Path) -> None:
         what = "restored the finished training of" if self.restored_finished else "resumed from"
@@ -259,7 +272,7 @@ class Session:
         self._exits.close()
 
 
-def _note_stock_snapshot(subject: str, missing: Any = ()) -> None:
+def note_stock_snapshot(subject: str, missing: Any = ()) -> None:
     lacks = f" It has nothing for {', '.join(missing)}." if missing else ""
     message = f"{subject} is a stock snapshot, without generators or hyperparameters: the resume can't be exact.{lacks}"
     journal.announce("inexact", message, reason="stock-snapshot")

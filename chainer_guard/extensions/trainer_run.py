@@ -18,7 +18,7 @@ from ..checkpoint.curve import Curve
 from ..checkpoint.kinds import as_root, is_guards_extension
 from ..checkpoint.options import Options
 from ..checkpoint.ranks import ranks_of
-from ..checkpoint.session import Session
+from ..checkpoint.session import Session, note_stock_snapshot
 from ..checkpoint.steps import Start, steps_for
 from ..checkpoint.undo import Mark
 from ..faults import heartbeat, journal
@@ -50,6 +50,8 @@ class TrainerRun:
         self._resumed = self._session.open(self._load_stock)
         if self._resumed:
             self._adopt_progress()
+        elif trainer._snapshot_elapsed_time:
+            note_stock_snapshot(f"what the script has loaded, of iteration {self._iteration()},")
         self._stand_in()
 
     def close(self) -> None:
@@ -215,7 +217,10 @@ class TrainerRun:
         # So that a script that loads its own snapshots never has a newer one than we do. Ranks snapshot only together.
         if turn.is_stock_snapshot and self._session.ranks.size == 1:
             self._owe(index, fired=True)
-            self._session.snapshot(save=False)
+            if turn.extension.autoload:
+                self._session.save_before_autoloaded()
+            else:
+                self._session.snapshot(save=False)
             self._progress.update(owed=[], fired=False)
         attempt = 0
         while not self._call(index, attempt):

@@ -25,6 +25,9 @@ import psutil
 EXACT = "ended with the unfaulted bytes"
 DIAGNOSED = "stopped with the right diagnosis"
 ANNOUNCED = "differed, and said so at the time"
+# Two faults on one step look like one that stays, which is healed by a split or a skip. And a script that loads its
+# own snapshot can't be exact if the guard has no file left.
+EXCUSES = ("split", "skipped-batch", "stock-snapshot")
 FAILURES = SILENT, HUNG, LEFTOVERS, STUCK = (
     "differed in silence",
     "hung",
@@ -56,8 +59,7 @@ def judge(trial):
         return STUCK
     if trial.outcome == unfaulted(trial.subject):
         return EXACT
-    # Two faults on one step look like one that stays, which is healed by a split or a skip.
-    excused = [event for event in trial.events("inexact") if event["reason"] in ("split", "skipped-batch")]
+    excused = [event for event in trial.events("inexact") if event["reason"] in EXCUSES]
     return ANNOUNCED if excused else SILENT
 
 

@@ -159,19 +159,43 @@ def test_finished_trainers_are_restored_until_the_script_has_ended(tmp_path, mom
     assert (tmp_path / "guard/finished-1/checkpoint-12.h5").exists()
 
 
+def autoloading(out, *fault, shift="exponential", **options):
+    runs.Fault.arm(*fault)
+    trainer = runs.build(out, shift=shift, **options)
+    trainer.extend(extensions.snapshot(autoload=True), trigger=(3, "iteration"))
+    trainer.run()
+    return runs.outcome(trainer)
+
+
 @pytest.mark.parametrize("phase", ["optimizer", "extension"])
 def test_the_scripts_own_autoload_applies_nothing_twice(tmp_path, phase):
-    def train(out, *fault, **options):
-        runs.Fault.arm(*fault)
-        trainer = runs.build(out, shift="exponential", **options)
-        trainer.extend(extensions.snapshot(autoload=True), trigger=(3, "iteration"))
-        trainer.run()
-        return runs.outcome(trainer)
-
     with pytest.raises(runs.Injected):
-        train(tmp_path, phase, 7)
-    assert train(tmp_path) == train(tmp_path / "stock", guard=False)
+        autoloading(tmp_path, phase, 7)
+    assert autoloading(tmp_path) == autoloading(tmp_path / "stock", guard=False)
     assert not runs.events(tmp_path, "inexact", "changed")
+
+
+@pytest.mark.parametrize("shift", ["exponential", "step", "multistep"])
+@pytest.mark.parametrize("model", ["accumulating", "spectral"])
+def test_an_autoloaded_snapshot_that_outlives_its_checkpoint_is_passed_over(tmp_path, shift, model):
+    with pytest.raises(runs.Injected):
+        autoloading(tmp_path, "forward", 7, shift=shift, model=model)
+    for iteration in (6, 7):
+        (tmp_path / f"guard/checkpoint-{iteration}.h5").unlink()
+    stock = autoloading(tmp_path / "stock", shift=shift, model=model, guard=False)
+    assert autoloading(tmp_path, shift=shift, model=model) == stock
+    assert [event["iteration"] for event in runs.events(tmp_path, "resume", "inexact", "changed")] == [3]
+
+
+@pytest.mark.parametrize("guarded_steps", [0, 4])
+def test_a_snapshot_from_training_without_the_guard_is_kept_with_a_note(tmp_path, guarded_steps):
+    if guarded_steps:
+        with pytest.raises(runs.Injected):
+            autoloading(tmp_path, "forward", guarded_steps)
+    with pytest.raises(runs.Injected):
+        autoloading(tmp_path, "forward", 10, guard=False)
+    autoloading(tmp_path)
+    assert "of iteration 9, is a stock snapshot" in said(tmp_path, "inexact")
 
 
 @pytest.mark.parametrize(("shift", "save"), [("exponential", "npz"), ("multistep", "npz"), ("warmup", "hdf5")])
