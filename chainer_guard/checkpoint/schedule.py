@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import statistics
 
-_FIRST_USES = 2
-"""Each buffer's first use touches its pages, which can take ten times as long as a copy, and says nothing of it."""
+_FIRST_USES = 3
+"""These touch new pages, which can take twenty times as long as a copy: each buffer's first, and the one that adds the
+optimizer's state, which the snapshot before the first step lacks."""
 _LEAST_SECONDS = 0.5
 _RETRY_SECONDS = 30.0
 
@@ -15,7 +16,7 @@ class Schedule:
 
     def __init__(self, budget: float, save_seconds: float | None, now: float) -> None:
         self._budget, self._save_seconds = budget, save_seconds
-        self._costs: list[float] = []
+        self._costs = [0.0]  # So that no single cost sets the interval.
         self._taken = 0
         self._snapshot_at = now
         self._saved_at = now
@@ -34,7 +35,7 @@ class Schedule:
         self._taken += 1
         if self._taken > _FIRST_USES:
             self._costs = [*self._costs[-2:], ended - started]
-        cost = statistics.median_low(self._costs or [0.0])
+        cost = statistics.median_low(self._costs)
         self._snapshot_at = ended + max(_LEAST_SECONDS, cost / self._budget - cost)
         if saved:
             self._saved_at = ended

@@ -163,10 +163,10 @@ def test_the_scripts_own_handler_runs_after_the_save(tmp_path, expected):
 
 def test_the_buffers_first_uses_do_not_put_off_the_next_snapshot():
     schedule = Schedule(0.01, 600, now=0)
-    for started, ended in ((0, 1), (2, 3), (4, 4.02)):
+    for started, ended in ((0, 1), (2, 3), (4, 5), (6, 7), (8, 8.02)):
         assert schedule.snapshot_due(started)
         schedule.took(started, ended, saved=False)
-    assert not schedule.snapshot_due(5.9) and schedule.snapshot_due(6.1)
+    assert not schedule.snapshot_due(9.9) and schedule.snapshot_due(10.1)
 
 
 def test_snapshots_keep_to_their_budget():
@@ -175,7 +175,7 @@ def test_snapshots_keep_to_their_budget():
         if schedule.snapshot_due(now):
             schedule.took(now, now + 0.5, saved=False)
             spent += 0.5
-    assert 95 <= spent <= 101
+    assert 95 <= spent <= 102
     assert not schedule.save_due(599, failing=False)
     assert schedule.save_due(600, failing=False)
     assert schedule.save_due(30, failing=True)
