@@ -17,22 +17,26 @@ STEPS = 6
 KILLER = """
 import os, runpy, signal, sys
 from chainer_guard.checkpoint.store import checkpoints
+from chainer_guard.checkpoint.tiers import MemoryTier
 import chainer
 from pathlib import Path
-from tests.support import wait_until
 
 sys.argv.pop(0)
 sys.path.insert(0, os.path.dirname(sys.argv[0]))
 directory = Path(sys.argv[sys.argv.index("--out") + 1], "guard")
-update = chainer.optimizers.Adam.update
+update, put = chainer.optimizers.Adam.update, MemoryTier.put
+
+def put_and_wait(self, state, save):  # Or all four steps may be over while the first file is being written.
+    put(self, state, save=save)
+    self.flush()
 
 def update_or_die(self, *args, **kwargs):
     if self.t == 4:
-        wait_until(lambda: any(iteration for iteration, _ in checkpoints(directory)))
+        assert any(iteration for iteration, _ in checkpoints(directory))
         os.kill(os.getpid(), signal.SIGKILL)
     return update(self, *args, **kwargs)
 
-chainer.optimizers.Adam.update = update_or_die
+chainer.optimizers.Adam.update, MemoryTier.put = update_or_die, put_and_wait
 runpy.run_path(sys.argv[0], run_name="__main__")
 """
 
