@@ -118,9 +118,7 @@ def _attribute_key(mpi: Any) -> int:
 
 def _verified(path: Path, iteration: int) -> State | None:
     try:
-        state = fileformat.read(path, mapped=True)
-        if state.iteration != iteration:
-            raise fileformat.DamagedCheckpoint(f"it holds iteration {state.iteration}")
+        state = store.verified(path, iteration)
     except (fileformat.DamagedCheckpoint, OSError) as error:
         journal.announce("warning", f"skipped {path}: {error}.", kind="bad-snapshot")
         return None

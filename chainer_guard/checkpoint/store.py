@@ -62,6 +62,16 @@ def remove_partial_files(directory: Path) -> None:
             path.unlink()
 
 
+def verified(path: Path, iteration: int) -> State:
+    """A file's state, if it is whole and of the iteration that its name gives."""
+    from . import fileformat
+
+    state = fileformat.read(path, mapped=True)
+    if state.iteration != iteration:
+        raise fileformat.DamagedCheckpoint(f"it holds iteration {state.iteration}")
+    return state
+
+
 def newest(directory: Path, *, tidy: bool = True) -> tuple[Path, State] | None:
     """The highest iteration that verifies. With `tidy`, damaged files above it are renamed."""
     from . import fileformat
@@ -69,9 +79,7 @@ def newest(directory: Path, *, tidy: bool = True) -> tuple[Path, State] | None:
     damaged = []
     for iteration, path in reversed(checkpoints(directory)):
         try:
-            state = fileformat.read(path, mapped=True)
-            if state.iteration != iteration:
-                raise fileformat.DamagedCheckpoint(f"it holds iteration {state.iteration}")
+            state = verified(path, iteration)
         except fileformat.DamagedCheckpoint as error:
             damaged.append((path, str(error)))
         except OSError as error:

@@ -152,6 +152,10 @@ class Mark:
                 saved[key] = self._visit(value)
         return saved
 
+    def _bindings(self, owner: Any) -> None:
+        """Note what each attribute refers to, without looking inside it."""
+        self._undoings.append((refill, owner.__dict__, owner.__dict__.copy()))
+
     def _generator(self, value: Any) -> None:
         self._undoings.append((generators.rewind, value, generators.peek(value)))
 
@@ -168,7 +172,7 @@ class Mark:
             if self._objects_left < 0:
                 self._left_out += 1
                 if type(getattr(value, "__dict__", None)) is dict:
-                    self._undoings.append((refill, value.__dict__, value.__dict__.copy()))
+                    self._bindings(value)
                 return
         if rules.protocol == "state_dict" and not is_users(type(value)):
             self._complete = False
@@ -196,7 +200,7 @@ class Mark:
         if rule is not None:
             self._undoings.append((_put_enabled, rule, rule.enabled))
             if self._weights is not None:
-                self._undoings.append((refill, vars(rule.hyperparam), vars(rule.hyperparam).copy()))
+                self._bindings(rule.hyperparam)
 
     def _link(self, value: chainer.Link) -> None:
         own = value.__dict__
@@ -218,7 +222,7 @@ class Mark:
         survey = self._surveys.of(value)
         self.add(survey.generators)
         for holder, _ in survey.holders if survey.in_step else ():
-            self._undoings.append((refill, holder.__dict__, holder.__dict__.copy()))
+            self._bindings(holder)
         rules, own = rules_for(type(value)), value.__dict__
         most_bytes, self._most_bytes = self._most_bytes, max(self._most_bytes, _MOST_ITERATOR_BYTES)
         saved = self._entries(own, rules.ignored)

@@ -35,10 +35,14 @@ def new_seed() -> int:
     return seed
 
 
-def generators_of(owner: Any) -> list[Any]:
+def _survey(owner: Any) -> datasets.Survey:
+    return datasets.Surveys().of(SimpleNamespace(dataset=owner))
+
+
+def generators_of(owner: Any, survey: datasets.Survey | None = None) -> list[Any]:
     """The generators that a dataset or a sampler holds, other than the global ones."""
     attributes = [value for value in getattr(owner, "__dict__", {}).values() if isinstance(value, _KINDS)]
-    found = [*datasets.Surveys().of(SimpleNamespace(dataset=owner)).generators, *attributes]
+    found = [*(survey or _survey(owner)).generators, *attributes]
     unique = {id(generator): generator for generator in found if not isinstance(generator, random.SystemRandom)}
     return [generator for generator in unique.values() if generator is not _NUMPY and generator is not _PYTHON]
 
@@ -47,8 +51,9 @@ class Watch:
     """Tells whether loading has drawn from any generator that the dataset can reach."""
 
     def __init__(self, dataset: Any) -> None:
-        self._generators = [_NUMPY, _PYTHON, *generators_of(dataset)]
-        self.holders = [holder for holder, _ in datasets.Surveys().of(SimpleNamespace(dataset=dataset)).holders]
+        survey = _survey(dataset)
+        self._generators = [_NUMPY, _PYTHON, *generators_of(dataset, survey)]
+        self.holders = [holder for holder, _ in survey.holders]
         self.start()
 
     def start(self) -> None:
