@@ -83,7 +83,8 @@ class MultithreadIterator(PrefetchingIterator):
 class _ThreadPool(Pool):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self._results: queue.SimpleQueue[tuple[_Thread, Loaded, float]] = queue.SimpleQueue()
+        # Before Python 3.13, SimpleQueue.get waits for ever if its deadline passes just as it begins.
+        self._results: queue.Queue[tuple[_Thread, Loaded, float]] = queue.Queue()
 
     def _start_worker(self) -> Worker:
         return _Thread(self.dataset, self.keep_going, self._results)
@@ -104,7 +105,7 @@ class _Stopped(BaseException):
 class _Thread(Worker):
     name = "thread"
 
-    def __init__(self, dataset: Any, keep_going: bool, results: queue.SimpleQueue[Any]) -> None:
+    def __init__(self, dataset: Any, keep_going: bool, results: queue.Queue[Any]) -> None:
         super().__init__()
         self.stopped = False
         self._place = BETWEEN_SAMPLES
@@ -125,7 +126,7 @@ class _Thread(Worker):
         if self._thread is not threading.current_thread():  # The garbage collector runs in any thread.
             self._thread.join(0.2)
 
-    def _serve(self, dataset: Any, keep_going: bool, results: queue.SimpleQueue[Any]) -> None:
+    def _serve(self, dataset: Any, keep_going: bool, results: queue.Queue[Any]) -> None:
         for task in iter(self._inbox.get, None):
             began = time.monotonic()
             try:

@@ -85,6 +85,17 @@ def test_a_stalled_thread_is_replaced(tmp_path, monkeypatch):
     assert any("dataset[4]" in event["summary"] for event in events(tmp_path, "fault"))
 
 
+@pytest.mark.timeout(60)
+@pytest.mark.parametrize("seconds", [0, 1e-9, 1e-6])
+def test_a_wait_for_threads_ends_even_if_its_deadline_passes_as_it_begins(seconds):
+    with threads([1], 1) as iterator:
+        for _ in range(10_000):
+            pool = iterator._new_pool()
+            task = pool.submit(None)
+            pool._collect(seconds)
+            assert task.result is None
+
+
 def test_workers_killed_at_random_leave_the_final_weights_unchanged(tmp_path):
     def train(kills):
         numpy.random.seed(0)
