@@ -124,7 +124,7 @@ def test_another_process_on_gpu_0_a_broken_gpu_the_wrong_cudnn_and_a_missing_gpu
     libraries = f"{os.environ['LD_LIBRARY_PATH']}:{tmp_path}"
     checks = doctor("--device", "0,1,2,3", env={"CUDASIM_GPUS": "512:505,512,512!", "LD_LIBRARY_PATH": libraries})
     assert failures(checks) == ["GPU 3", "GPU 0 allocation", "GPU 2 allocation"]
-    assert "505 MiB held by pid" in checks["GPU 0 allocation"]["remedy"]
+    assert "505.0 MiB held by pid" in checks["GPU 0 allocation"]["remedy"]
     assert "Use GPU 1" in checks["GPU 0 allocation"]["remedy"]
     assert "works on GPU 1" in checks["GPU 2 allocation"]["remedy"]
     if not ctypes.util.find_library("cudnn"):

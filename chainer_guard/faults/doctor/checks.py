@@ -38,10 +38,6 @@ def failed(name: str, fault: Diagnosis, remedy: str | None = None) -> Check:
     return Check(name, Status.FAIL, detail, remedy or " ".join(causes[0]), fault.kind)
 
 
-def size(count: float) -> str:
-    return f"{count / (1 << 30):.1f} GiB" if count >= 1 << 30 else f"{count / (1 << 20):.0f} MiB"
-
-
 class Prober(NamedTuple):
     timeout: float
 

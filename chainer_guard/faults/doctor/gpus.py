@@ -6,9 +6,10 @@ import tempfile
 from typing import Any, Iterator, Sequence
 
 from ..catalogue import Diagnosis
+from ..memory.sizes import size
 from ..probes import Outcome
 from ..probes.machine import cache_directories
-from .checks import Check, Prober, Status, failed, size
+from .checks import Check, Prober, Status, failed
 
 _TESTS = {
     "allocation": "allocation",

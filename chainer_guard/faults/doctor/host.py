@@ -9,8 +9,9 @@ import sys
 from typing import Iterator
 
 from ... import __version__
+from ..memory.sizes import size
 from ..probes import Outcome
-from .checks import Check, Prober, Status, failed, size
+from .checks import Check, Prober, Status, failed
 
 _PACKAGES = {
     "numpy": ("NumPy", "pip install --force-reinstall numpy"),
