@@ -55,6 +55,8 @@ def main() -> None:
     logs = {"training output": training, "a destructor flood": lambda _: FLOOD, "unique lines": unique_lines}
     for name, lines in logs.items():
         block = "".join(lines(chance) for _ in range(20_000)).encode()
+        flat = block.replace(b"\n", b" ")
+        verdict(f"explain, 1 GB of {name} on one line", explain(flat, GIGABYTE)[0], at_most=20, unit=" s")
         seconds, peak = explain(block, GIGABYTE)
         verdict(f"explain, 1 GB of {name}", seconds, at_most=20, unit=" s")
     verdict("explain, peak memory on 1 GB", peak, unit=" MB")

@@ -72,6 +72,18 @@ def test_fault_far_from_the_end(kind):
         assert kind_of(log + FILLER * 1300) == kind
 
 
+@pytest.mark.parametrize("kind", logs.FAULTS)
+def test_fault_far_from_both_ends_of_one_line(kind):
+    log = next(log for log in logs.FAULTS[kind] if "nan  " not in log)
+    explanation = explain("starting\n" + " ".join((FILLER * 200 + log + FILLER * 1300).split()))
+    assert explanation.diagnosis.kind == kind
+    assert explanation.diagnosis.evidence[0].startswith("line 2: ")
+
+
+def test_healthy_output_on_one_line_gets_no_diagnosis():
+    assert kind_of("".join(f"step {n}: validation error 0.{n} by default " for n in range(50_000))) is None
+
+
 def test_fault_among_lines_that_never_repeat():
     chance = random.Random(0)
     prose = "".join("".join(chance.choices("ghjkpqvwxz ", k=200)) + "\n" for _ in range(3000))

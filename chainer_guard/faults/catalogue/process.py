@@ -162,7 +162,7 @@ HANG = Entry(
         Cause("A step or an evaluation is just very slow.", "Allow it more with `chainer-guard run --hang-timeout S`."),
     ),
     signs=(
-        r"^timeout \(\d+:\d\d:\d\d(\.\d+)?\)!",
+        r"\btimeout \(\d+:\d\d:\d\d(\.\d+)?\)!",
         r"watchdog caught collective operation timeout",
         r"blocked for more than \d+ seconds",
     ),

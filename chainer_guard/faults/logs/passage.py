@@ -14,8 +14,10 @@ _TAIL = 256 << 10
 _CONTEXT = 400
 _SAMPLED = 200
 _LOOKAHEAD = 32 << 10
+_OVERLONG = 64 << 10
+_EXCERPT_BEFORE, _EXCERPT_AFTER = 4 << 10, 1 << 10
 _CONTINUED = b"\x01"
-"""Starts a line that a carriage return began, and that doesn't count in line numbers."""
+"""Starts a line that a carriage return or an excerpt began, and that doesn't count in line numbers."""
 _VARYING = b"0123456789abcdef.,#=-+> " + _CONTINUED
 _TELLING_WORDS = (
     *("error", "exception", "fault", "_status_", "nan", "signal", "abort", "terminated", "timeout ("),
@@ -87,6 +89,8 @@ def places_worth_a_look(chunks: Iterable[bytes]) -> Iterator[Place]:
             continue
         end, resume = _cut(pending, len(pending) - _TAIL)
         text, pending = _mark_returns(pending[:end]), pending[resume:]
+        if any(text.find(b"\n", at, at + _OVERLONG) < 0 for at in range(0, len(text) - _OVERLONG, _OVERLONG)):
+            text = b"\n".join(_excerpts(line) if len(line) > _OVERLONG else line for line in text.split(b"\n"))
         own = text.split(b"\n")
         passage = Passage(before, own, _mark_returns(pending[:_LOOKAHEAD]).split(b"\n"), number)
         yield from (place for place in passage.places(_skim(text, own)) if _is_telling(place.line.text))
@@ -105,6 +109,23 @@ def _cut(text: bytes, near: int) -> tuple[int, int]:
 
 def _mark_returns(text: bytes) -> bytes:
     return text.replace(b"\r\n", b"\n").replace(b"\r", b"\n" + _CONTINUED) if b"\r" in text else text
+
+
+def _excerpts(line: bytes) -> bytes:
+    """Of a line that is really many, the stretches around its telling words, skimmed as lines are."""
+    lowered = line.lower()
+    words = [re.escape(word) for word in _TELLING_BYTES if word in lowered]  # Faster than a pattern that fails.
+    offsets = sorted([match.start() for word in words for match in re.finditer(word, lowered)])
+    padded = b"        " + line
+    phrases = [padded[at : at + 64] for at in offsets]
+    stretches = [[0, 1]]
+    for index in _skim_by_shape(b"\n".join(phrases), phrases) if phrases else ():
+        start, end = offsets[index] - _EXCERPT_BEFORE, offsets[index] + _EXCERPT_AFTER
+        if start <= stretches[-1][1]:
+            stretches[-1][1] = end
+        else:
+            stretches.append([start, end])
+    return (b"\n" + _CONTINUED).join(line[start:end] for start, end in stretches)
 
 
 def _skim(text: bytes, lines: list[bytes]) -> list[int]:
