@@ -15,6 +15,7 @@ from .state import NonFiniteState, State, copy_array
 
 _ALIGNMENT = 64
 _POPULATE_FOR_WRITING = 23  # MADV_POPULATE_WRITE
+_TOUCHED_AT_ONCE = 16 << 20
 # The snapshot's number, 0 while there is no whole one, and the offset and size of its index.
 _HEADER = struct.Struct("<3Q")
 _NUMBER = struct.Struct("<Q")
@@ -24,6 +25,7 @@ class Buffer:
     def __init__(self, descriptor: int | None = None) -> None:
         self.descriptor = os.memfd_create("chainer-guard") if descriptor is None else descriptor
         self._memory: Any = b""
+        self._touched = 0
 
     @property
     def number(self) -> int:
@@ -33,6 +35,19 @@ class Buffer:
     def size(self) -> int:
         return os.fstat(self.descriptor).st_size
 
+    def reserve(self, size: int) -> None:
+        if size > self.size:
+            os.ftruncate(self.descriptor, size)
+
+    def touch_more(self) -> bool:
+        """Have some pages allocated, which changes no byte and spares `fill` the wait. False if none is left."""
+        start = self._touched
+        self._touched = max(start, min(self.size // mmap.PAGESIZE * mmap.PAGESIZE, start + _TOUCHED_AT_ONCE))
+        if length := self._touched - start:
+            with contextlib.suppress(OSError), mmap.mmap(self.descriptor, length, offset=start) as pages:
+                pages.madvise(_POPULATE_FOR_WRITING)
+        return bool(length)
+
     def fill(self, state: State, number: int) -> None:
         """If this fails or the process dies, the buffer is left empty."""
         entries, end = [], _ALIGNMENT
@@ -41,8 +56,7 @@ class Buffer:
             end += -(-array.nbytes // _ALIGNMENT) * _ALIGNMENT
         index = json.dumps({"about": state.about, "arrays": entries}).encode()
         if end + len(index) > len(self._memory):
-            # Pages cost nothing until they are touched, so leave room for a log to grow.
-            os.ftruncate(self.descriptor, max(self.size, end + len(index) + end // 32 + (1 << 20)))
+            self.reserve(end + len(index) + end // 64 + (1 << 20))  # With room for a log to grow.
             self._memory = mmap.mmap(self.descriptor, 0)
             with contextlib.suppress(OSError):  # Before Linux 5.14, the copy takes a fault for each page.
                 self._memory.madvise(_POPULATE_FOR_WRITING, 0, end)

@@ -110,7 +110,10 @@ class MemoryTier:
         self._await(lambda: len(self._requested) < 2)
         free = [buffer for buffer in self._buffers if buffer.number not in self._requested]
         self._count += 1
-        min(free, key=lambda buffer: buffer.number).fill(state, self._count)
+        chosen = min(free, key=lambda buffer: buffer.number)
+        chosen.fill(state, self._count)
+        for buffer in self._buffers:
+            buffer.reserve(chosen.size)  # The writer touches the other's pages before its turn comes.
         if save:
             self._request(self._count, state.iteration)
 

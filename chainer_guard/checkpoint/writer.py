@@ -67,7 +67,8 @@ def main(directory: str, *numbers: str) -> None:
         with contextlib.suppress(EOFError, OSError):
             # Forked workers may hold the channel open after the trainer's death.
             while os.getppid() == trainer or requests.poll():
-                if requests.poll(_PARENT_CHECK_SECONDS):
+                touching = any(buffer.touch_more() for buffer in writer.buffers)
+                if requests.poll(0 if touching else _PARENT_CHECK_SECONDS):
                     if not (wanted := requests.recv()):
                         return
                     requests.send((wanted, writer.write(wanted)))

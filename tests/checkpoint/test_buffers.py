@@ -1,0 +1,50 @@
+"""The writer allocates the snapshot buffers' pages ahead of their use."""
+
+import mmap
+import os
+
+from chainer_guard.checkpoint.buffers import Buffer
+from chainer_guard.checkpoint.state import State
+from chainer_guard.checkpoint.tiers import MemoryTier, Outcomes
+from tests.support import wait_until
+
+import numpy as np
+import pytest
+
+
+def snapshot(count):
+    return State({"iteration": count}, {"weights": np.arange(count, dtype=np.int32)})
+
+
+def can_allocate_ahead():
+    try:
+        mmap.mmap(-1, mmap.PAGESIZE).madvise(23)
+    except OSError:
+        return False
+    return True
+
+
+def test_touching_changes_no_byte_and_ends_even_as_the_buffer_grows():
+    buffer = Buffer()
+    writers_view = Buffer(os.dup(buffer.descriptor))
+    assert not writers_view.touch_more()
+    for number, count in enumerate([7, 5_000_001, 1000], start=1):
+        buffer.fill(snapshot(count), number)
+        before = os.pread(buffer.descriptor, buffer.size, 0)
+        assert not all(writers_view.touch_more() for _ in range(9))
+        assert os.pread(buffer.descriptor, buffer.size, 0) == before
+    buffer.close()
+    writers_view.close()
+
+
+@pytest.mark.skipif(not can_allocate_ahead(), reason="needs Linux 5.14")
+def test_the_second_buffer_has_its_pages_before_its_first_snapshot(tmp_path):
+    tier, state = MemoryTier(tmp_path, 1, Outcomes(tmp_path)), snapshot(5_000_000)
+    try:
+        tier.put(state, save=False)
+        (unused,) = (buffer for buffer in tier._buffers if not buffer.number)
+        wait_until(lambda: 512 * os.fstat(unused.descriptor).st_blocks >= state.nbytes)
+        assert unused.number == 0
+        assert tier.newest().arrays["weights"].tobytes() == state.arrays["weights"].tobytes()
+    finally:
+        tier.close()
