@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import os
 import queue
 import threading
 import time
-from typing import Any, Callable
+from typing import Any, Callable, Iterator
 
 from ..faults import journal
 from .loading import Loaded, load, name_sample
@@ -74,28 +75,46 @@ class MultithreadIterator(PrefetchingIterator):
                 "repeated, so a resume won't be exact. MultiprocessIterator and SerialIterator are."
             )
             journal.announce("inexact", message, once="threads-draw", reason="threads share a generator")
-        pool = self._open_pool()
-        self._move_window(pool, [], self._upcoming(self._depth()))
-        pool.wait([])
+        self._await([])
         return loaded
+
+
+class _Results:
+    """What the threads have finished. Neither of Python's queues will do.
+
+    Before Python 3.13, SimpleQueue.get waits for ever if its deadline passes just as it begins. Ctrl-C can leave Queue
+    locked.
+    """
+
+    def __init__(self) -> None:
+        self._items: collections.deque[tuple[_Thread, Loaded, float]] = collections.deque()
+        self._news = threading.Lock()
+
+    def put(self, item: tuple[_Thread, Loaded, float]) -> None:
+        self._items.append(item)
+        with contextlib.suppress(RuntimeError):  # Released already.
+            self._news.release()
+
+    def take_all(self, timeout: float) -> Iterator[tuple[_Thread, Loaded, float]]:
+        """It may return early with nothing."""
+        if not self._items:
+            self._news.acquire(timeout=timeout)
+        while self._items:
+            yield self._items.popleft()
 
 
 class _ThreadPool(Pool):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        # Before Python 3.13, SimpleQueue.get waits for ever if its deadline passes just as it begins.
-        self._results: queue.Queue[tuple[_Thread, Loaded, float]] = queue.Queue()
+        self._results = _Results()
 
     def _start_worker(self) -> Worker:
         return _Thread(self.dataset, self.keep_going, self._results)
 
     def _collect(self, timeout: float) -> None:
-        with contextlib.suppress(queue.Empty):
-            while True:
-                worker, result, seconds = self._results.get(timeout=timeout)
-                if not worker.stopped:
-                    self._finished(worker, result, seconds)
-                timeout = 0
+        for worker, result, seconds in self._results.take_all(timeout):
+            if not worker.stopped:
+                self._finished(worker, result, seconds)
 
 
 class _Stopped(BaseException):
@@ -105,7 +124,7 @@ class _Stopped(BaseException):
 class _Thread(Worker):
     name = "thread"
 
-    def __init__(self, dataset: Any, keep_going: bool, results: queue.Queue[Any]) -> None:
+    def __init__(self, dataset: Any, keep_going: bool, results: _Results) -> None:
         super().__init__()
         self.stopped = False
         self._place = BETWEEN_SAMPLES
@@ -126,7 +145,7 @@ class _Thread(Worker):
         if self._thread is not threading.current_thread():  # The garbage collector runs in any thread.
             self._thread.join(0.2)
 
-    def _serve(self, dataset: Any, keep_going: bool, results: queue.Queue[Any]) -> None:
+    def _serve(self, dataset: Any, keep_going: bool, results: _Results) -> None:
         for task in iter(self._inbox.get, None):
             began = time.monotonic()
             try:

@@ -43,7 +43,10 @@ class PrefetchingIterator(GuardedIterator):
         raise NotImplementedError
 
     def _load(self, span: Span, known: int) -> Loaded:
-        needed = [part for part in (span.cut(0, known), span.cut(known)) if len(part.indices)]
+        return self._await([part for part in (span.cut(0, known), span.cut(known)) if len(part.indices)])
+
+    def _await(self, needed: list[Span]) -> Loaded:
+        """Read these, and set the workers to what comes after."""
         try:
             pool = self._open_pool()
             self._move_window(pool, needed, self._upcoming(self._depth()))

@@ -93,6 +93,7 @@ def test_a_wait_for_threads_ends_even_if_its_deadline_passes_as_it_begins(second
             pool = iterator._new_pool()
             task = pool.submit(None)
             pool._collect(seconds)
+            pool._collect(0)
             assert task.result is None
 
 
