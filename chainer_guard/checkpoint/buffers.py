@@ -35,6 +35,11 @@ class Buffer:
     def size(self) -> int:
         return os.fstat(self.descriptor).st_size
 
+    @property
+    def allocated(self) -> int:
+        """The bytes that take memory already."""
+        return 512 * os.fstat(self.descriptor).st_blocks
+
     def reserve(self, size: int) -> None:
         if size > self.size:
             os.ftruncate(self.descriptor, size)

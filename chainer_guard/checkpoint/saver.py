@@ -70,7 +70,7 @@ class Saver:
 
     def _put(self, state: State, save: bool) -> None:
         if isinstance(self.tier, MemoryTier) and (size := state.nbytes) > 1.05 * self._largest:
-            self._largest, needed = size, 2 * size - self.tier.size
+            self._largest, needed = size, 2 * size - self.tier.allocated
             if needed > _MEMORY_SHARE * (available := host_memory_available()):
                 self.flush()
                 self._use_files(f"in-memory snapshots need {needed >> 20} MiB more, and {available >> 20} MiB are free")

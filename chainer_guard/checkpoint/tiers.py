@@ -103,8 +103,8 @@ class MemoryTier:
         return bool(self._requested)
 
     @property
-    def size(self) -> int:
-        return sum(buffer.size for buffer in self._buffers)
+    def allocated(self) -> int:
+        return sum(buffer.allocated for buffer in self._buffers)
 
     def put(self, state: State, *, save: bool) -> None:
         self._await(lambda: len(self._requested) < 2)

@@ -2,8 +2,11 @@
 
 import mmap
 import os
+import signal
 
+from chainer_guard.checkpoint import saver
 from chainer_guard.checkpoint.buffers import Buffer
+from chainer_guard.checkpoint.options import Options
 from chainer_guard.checkpoint.state import State
 from chainer_guard.checkpoint.tiers import MemoryTier, Outcomes
 from tests.support import wait_until
@@ -37,13 +40,28 @@ def test_touching_changes_no_byte_and_ends_even_as_the_buffer_grows():
     writers_view.close()
 
 
+def test_pages_that_are_only_reserved_still_need_memory(tmp_path, monkeypatch, capsys):
+    saving = saver.Saver(tmp_path, Options(None, 60, 1, True, {}, 0.01), 1, lambda: True)
+    writer, small, large = saving.tier._process, snapshot(2 << 20), snapshot(4 << 20)
+    writer.send_signal(signal.SIGSTOP)
+    try:
+        assert saving.take(lambda: small, save=False)
+        monkeypatch.setattr(saver, "host_memory_available", lambda: int(2.8 * small.nbytes))
+        monkeypatch.setattr(saving, "flush", lambda: writer.send_signal(signal.SIGCONT))
+        saving.take(lambda: large, save=False)
+        assert "Checkpoints go straight to files" in capsys.readouterr().err
+    finally:
+        writer.send_signal(signal.SIGCONT)
+        saving.tier.close()
+
+
 @pytest.mark.skipif(not can_allocate_ahead(), reason="needs Linux 5.14")
 def test_the_second_buffer_has_its_pages_before_its_first_snapshot(tmp_path):
     tier, state = MemoryTier(tmp_path, 1, Outcomes(tmp_path)), snapshot(5_000_000)
     try:
         tier.put(state, save=False)
         (unused,) = (buffer for buffer in tier._buffers if not buffer.number)
-        wait_until(lambda: 512 * os.fstat(unused.descriptor).st_blocks >= state.nbytes)
+        wait_until(lambda: unused.allocated >= state.nbytes)
         assert unused.number == 0
         assert tier.newest().arrays["weights"].tobytes() == state.arrays["weights"].tobytes()
     finally:
