@@ -11,12 +11,14 @@ from pathlib import Path
 
 from chainer_guard.checkpoint import store
 from chainer_guard.faults import journal
+from chainer_guard.supervisor import watchdog
 from tests import support
 from tests.chaos import plans
 
 import psutil
 
-PATIENCE = 240
+# `--hang-timeout` is for steps. A hang in an extension gets the watchdog's floor, and a second one three times that.
+PATIENCE = 4 * watchdog.EXTENSION.floor
 MOST_STARTS = 30
 
 
