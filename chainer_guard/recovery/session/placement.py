@@ -192,8 +192,19 @@ class Placement:
             with contextlib.suppress(OSError):  # There is no such note.
                 RunPaths(self._base).script_unfinished.unlink()
                 _with_work_left.add(self._base)
-        later = map(self._newest_about, self._later_stages())
-        return self._base in _with_work_left or any(about and not about["finished"] for about in later)
+        if any(self._was_interrupted(directory) for directory in self._later_stages()):
+            _with_work_left.add(self._base)
+        return self._base in _with_work_left
+
+    def _was_interrupted(self, directory: Path) -> bool:
+        """Return whether the training in a directory was cut short.
+
+        A training that is killed before its first checkpoint leaves only the record of its process.
+        """
+        if RunPaths(directory).process_records():
+            return True
+        about = self._newest_about(directory)
+        return about is not None and not about["finished"]
 
     def origin(self) -> Origin | None:
         """Return what the training starts from, or None if it starts from zero."""

@@ -160,6 +160,26 @@ def test_finished_trainers_are_restored_until_the_script_has_ended(tmp_path, mom
     assert (tmp_path / "guard/finished-1/checkpoint-12.h5").exists()
 
 
+KILLED_IN_THE_SECOND_STAGE = """
+import os, signal, sys
+from tests import runs
+runs.train(sys.argv[1])
+second = runs.build(sys.argv[1], seed=1)
+if sys.argv[2] == "killed":
+    second.extend(lambda _: os.kill(os.getpid(), signal.SIGKILL), name="kill", call_before_training=True)
+second.run()
+"""
+
+
+def test_a_kill_before_a_later_trainers_first_checkpoint_repeats_no_finished_training(tmp_path):
+    assert support.python(KILLED_IN_THE_SECOND_STAGE, tmp_path, "killed", check=False).returncode == -9
+    assert not list(tmp_path.glob("guard/trainer-2/checkpoint-*"))
+    again = support.python(KILLED_IN_THE_SECOND_STAGE, tmp_path, "never")
+    assert again.stderr.count("restored the finished") == 1
+    assert "an earlier process ended" in again.stderr
+    assert not list(tmp_path.rglob(".running-*")) + list(tmp_path.rglob("finished-*"))
+
+
 def autoloading(out, *fault, shift="exponential", **options):
     runs.Fault.arm(*fault)
     trainer = runs.build(out, shift=shift, **options)
