@@ -15,8 +15,8 @@ from types import SimpleNamespace
 
 from chainer_guard.recovery.checkpoint import fileformat
 from chainer_guard.recovery.checkpoint.buffers import SnapshotBuffer
-from chainer_guard.recovery.session.resuming import put_back
 from chainer_guard.recovery.state.capture import capture, survey
+from chainer_guard.recovery.state.restore import put_back
 
 import chainer
 import chainer.links as L

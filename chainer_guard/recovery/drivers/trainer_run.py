@@ -18,9 +18,9 @@ from ...diagnostics.watchers.errors import warn_on_error
 from ...extensions.fault_handler import FaultHandler
 from ..checkpoint.nodes import child_path
 from ..checkpoint.options import CheckpointOptions
+from ..session.findings import note_stock_snapshot
 from ..session.finite import NonFinite
 from ..session.restarts import Place
-from ..session.resuming import note_stock_snapshot
 from ..session.session import Session
 from ..state import stock
 from ..state.kinds import is_guards_extension

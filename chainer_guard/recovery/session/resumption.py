@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import copy
 from pathlib import Path
+from typing import Callable, Sequence
 
 from ..._errors import CheckpointError
 from ...core.rundir import events, journal, outputs
 from ..checkpoint.state import State
 from ..state import imports
 from ..state.baseline import Roots, Setup, values_of
-from ..state.restore import Restore
-from . import resuming
+from ..state.capture import capture
+from ..state.edits import END_OF_TRAINING, Edits
+from ..state.restore import Restore, put_back
+from .findings import compare, note_stock_snapshot
 from .identity import Identity
 from .placement import Origin
 from .step import Stepper
@@ -46,7 +50,7 @@ class Resumption:
         imports.import_again(state, values_of(self._roots()))
         roots = self._roots()
         try:
-            restore = resuming.resume(origin.path, state, roots, setup, loaded=loaded)
+            restore = _load_checkpoint(origin.path, state, roots, setup, loaded=loaded)
         except CheckpointError:
             if state.iteration or origin.path.parent != directory:
                 raise
@@ -62,9 +66,9 @@ class Resumption:
         return current_roots(self._training, self._stepper)
 
     def _load_stock_snapshot(self, path: Path, setup: Setup) -> None:
-        missing = resuming.all_or_nothing(lambda: self._training.load_stock(path), self._roots(), setup)
+        missing = _all_or_nothing(lambda: self._training.load_stock(path), self._roots(), setup)
         self._say_resumed(path)
-        resuming.note_stock_snapshot(str(path), missing)
+        note_stock_snapshot(str(path), missing)
 
     def _say_resumed(self, path: Path) -> None:
         what = "restored the finished training of" if self.is_finished else "resumed from"
@@ -74,7 +78,7 @@ class Resumption:
         """Say what differs from the saved run, and get ready to compare the steps that are redone."""
         if restore.other_data:
             outputs.tracker.note_other_data()
-        findings = resuming.compare(state, restore, roots, identity)
+        findings = compare(state, restore, roots, identity)
         findings.say(finished=self.is_finished)
         self.edited = list(restore.edits.notes)
         self.is_edited = findings.is_edited
@@ -87,6 +91,37 @@ class Resumption:
         can_compare = self._stepper.verifier.resumed(history, is_edited=self.is_edited, is_exact=is_exact, aloud=aloud)
         if is_rehearsed and is_exact and not (can_compare or self.is_finished):
             journal.say("the rehearsal can't verify this resume: no step that is redone has called `backward`.")
+
+
+def _load_checkpoint(path: Path, state: State, roots: Roots, setup: Setup, *, loaded: int) -> Restore:
+    """Load the state. `loaded` is the iteration of a snapshot that the script has loaded by itself, or 0."""
+    then = state.document("#setup")
+    now = setup.outlines
+    preloaded = loaded > 0
+    if loaded > state.iteration:  # What the steps between have changed would pass for edits.
+        now = {**then, **{key: value for key, value in now.items() if key.startswith(END_OF_TRAINING)}}
+    edits = Edits(then, now, preloaded=preloaded)
+    try:
+        restore = Restore(state, roots, setup, edits)
+        restore.apply()
+    except CheckpointError as error:
+        raise CheckpointError(
+            f"{path} doesn't fit this script: {error}.\nUndo that change to go on, or start from zero with "
+            "resume=False (`chainer-guard run --fresh`). `chainer-guard inspect --export` keeps the weights."
+        ) from error.__cause__
+    if preloaded:
+        setup.outlines.update(edits.then)
+    return restore
+
+
+def _all_or_nothing(load: Callable[[], Sequence[str]], roots: Roots, setup: Setup) -> Sequence[str]:
+    """Call `load`, and put everything back as it was if that fails half-way."""
+    before = copy.deepcopy(capture(roots, setup))
+    try:
+        return load()
+    except BaseException:
+        put_back(before, roots, setup)
+        raise
 
 
 def _saw_script_save(iteration: int, directory: Path, journal_directory: Path) -> bool:

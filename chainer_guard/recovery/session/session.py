@@ -29,7 +29,7 @@ from ..checkpoint.state import State, pack_document
 from ..checkpoint.tiers import WRITER_PATIENCE
 from ..state.baseline import Roots, Setup, values_of
 from ..state.capture import capture, survey
-from . import identity, resuming, running_ahead
+from . import findings, identity, running_ahead
 from .cost import CostWatch
 from .fingerprints import Verifier
 from .finite import NonFinite, WeightsCheck
@@ -318,7 +318,7 @@ class Session:
             finished=finished,
             time=time.time(),
             versions=self._versions,
-            devices=resuming.devices_of(roots),
+            devices=findings.devices_of(roots),
             run_id=self.placement.run_id,
             source=self.placement.source,
             ranks=self.ranks.size,
@@ -425,7 +425,7 @@ class Session:
         self._stopped_at = None
         self._verifier.finish()
         if self.resumption.unused_edits and self._iteration() == self._began_at:
-            resuming.say_too_late(self.resumption.unused_edits)
+            findings.say_too_late(self.resumption.unused_edits)
         if not self.resumption.is_finished:
             self._save_and_wait(whole=True, finished=True)
             self.ranks.everywhere(True)  # Until all have written, the last file isn't common.

@@ -382,6 +382,13 @@ class Restore(Decoder):
             )
 
 
+def put_back(state: State, roots: Roots, setup: Setup) -> Restore:
+    """Return to a state that this same process captured."""
+    restore = Restore(state, roots, setup, Edits(setup.outlines, setup.outlines, preloaded=False))
+    restore.apply()
+    return restore
+
+
 def _check_models(saved: dict[str, Node], models: dict[str, chainer.Link]) -> None:
     # The run may have given another link an optimizer, which is then restored with whatever holds it.
     added = {name for name, node in saved.items() if "new" in node or "origin" in node}

@@ -7,8 +7,8 @@ import weakref
 from chainer_guard import CheckpointError
 from chainer_guard.recovery.checkpoint import constants, fileformat
 from chainer_guard.recovery.checkpoint.weights import stock_weights
-from chainer_guard.recovery.session.resuming import put_back
 from chainer_guard.recovery.state.capture import capture
+from chainer_guard.recovery.state.restore import put_back
 from tests.recovery.state.restoring import Script, restarted
 
 import chainer.links as L

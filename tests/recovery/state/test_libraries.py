@@ -6,8 +6,8 @@ import sys
 from chainer_guard.iterators import MultiprocessIterator
 from chainer_guard.recovery.checkpoint import fileformat
 from chainer_guard.recovery.session.objects import TrainingObjects
-from chainer_guard.recovery.session.resuming import put_back
 from chainer_guard.recovery.state import libraries
+from chainer_guard.recovery.state.restore import put_back
 from tests.recovery.state.restoring import Script
 
 import chainer

@@ -18,10 +18,9 @@ import types
 
 from chainer_guard.recovery.checkpoint import fileformat
 from chainer_guard.recovery.checkpoint.state import pack_document
-from chainer_guard.recovery.session.resuming import put_back
 from chainer_guard.recovery.state.capture import capture
 from chainer_guard.recovery.state.edits import Edits
-from chainer_guard.recovery.state.restore import Restore
+from chainer_guard.recovery.state.restore import Restore, put_back
 from tests.recovery.state.restoring import Script, restarted
 
 import chainer

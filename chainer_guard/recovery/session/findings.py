@@ -1,43 +1,19 @@
-"""Loads a run's starting point into its objects, and says what has changed since it was saved."""
+"""Says how a resumed training differs from the saved one: in its settings, source, data, devices and libraries."""
 
 from __future__ import annotations
 
-import copy
-from pathlib import Path
-from typing import Any, Callable, NamedTuple, Sequence
+from typing import Any, NamedTuple, Sequence
 
-from ..._errors import CheckpointError
 from ...core import stack
 from ...core.rundir import events
 from ..checkpoint.state import State
-from ..state.baseline import Roots, Setup
-from ..state.capture import capture, survey
-from ..state.edits import END_OF_TRAINING, Edits
+from ..state.baseline import Roots
+from ..state.capture import survey
+from ..state.edits import END_OF_TRAINING
 from ..state.restore import Restore
 from .identity import Identity
 
 _MAX_LISTED_NOTES = 8
-
-
-def resume(path: Path, state: State, roots: Roots, setup: Setup, *, loaded: int) -> Restore:
-    """Load the state. `loaded` is the iteration of a snapshot that the script has loaded by itself, or 0."""
-    then = state.document("#setup")
-    now = setup.outlines
-    preloaded = loaded > 0
-    if loaded > state.iteration:  # What the steps between have changed would pass for edits.
-        now = {**then, **{key: value for key, value in now.items() if key.startswith(END_OF_TRAINING)}}
-    edits = Edits(then, now, preloaded=preloaded)
-    try:
-        restore = Restore(state, roots, setup, edits)
-        restore.apply()
-    except CheckpointError as error:
-        raise CheckpointError(
-            f"{path} doesn't fit this script: {error}.\nUndo that change to go on, or start from zero with "
-            "resume=False (`chainer-guard run --fresh`). `chainer-guard inspect --export` keeps the weights."
-        ) from error.__cause__
-    if preloaded:
-        setup.outlines.update(edits.then)
-    return restore
 
 
 class Findings(NamedTuple):
@@ -106,23 +82,6 @@ def note_stock_snapshot(subject: str, missing: Sequence[str] = ()) -> None:
 def _listed(notes: list[str]) -> str:
     more = len(notes) - _MAX_LISTED_NOTES
     return "; ".join(notes[:_MAX_LISTED_NOTES]) + (f"; and {more} more" if more > 0 else "")
-
-
-def put_back(state: State, roots: Roots, setup: Setup) -> Restore:
-    """Return to a state that this same process captured."""
-    restore = Restore(state, roots, setup, Edits(setup.outlines, setup.outlines, preloaded=False))
-    restore.apply()
-    return restore
-
-
-def all_or_nothing(load: Callable[[], Any], roots: Roots, setup: Setup) -> Any:
-    """Call `load`, and put everything back as it was if that fails half-way."""
-    before = copy.deepcopy(capture(roots, setup))
-    try:
-        return load()
-    except BaseException:
-        put_back(before, roots, setup)
-        raise
 
 
 def devices_of(roots: Roots) -> str:
