@@ -1,7 +1,8 @@
 """The guard's cost to scripts that hold a lot, or loop by hand, as ratios to stock. Each also at ten times the size.
 
 A machine's speed can drift by half between two runs. So stock and guarded run at once on one core, where the kernel
-makes them take turns, and their CPU times are compared. Short Trainers wait for the disk, so they go by the clock.
+makes them take turns, and their CPU times are compared. The guarded script starts later, so the two wait for each other
+before the part that is measured. Short Trainers wait for the disk, so they go by the clock.
 """
 
 from __future__ import annotations
@@ -25,6 +26,11 @@ IS_GUARDED = "CHAINER_GUARD_RUN" in os.environ
 np.random.seed(0)
 X, Y = np.random.randn(2000, 784).astype("f"), np.random.randint(10, size=2000).astype("i")
 
+def start_together():
+    """Wait for the other script of a pair. Opening a named pipe returns once both of its ends are open."""
+    for pipe in sys.argv[3:]:
+        os.close(os.open(pipe, os.O_WRONLY if IS_GUARDED else os.O_RDONLY))
+
 def mlp():
     return chainer.Sequential(L.Linear(784, 256), F.relu, L.Linear(256, 256), F.relu, L.Linear(256, 10))
 
@@ -32,7 +38,12 @@ def train(net, steps, batch=100):
     batches = chainer.iterators.SerialIterator(chainer.datasets.TupleDataset(X, Y), batch)
     updater = chainer.training.StandardUpdater(batches, chainer.optimizers.Adam(1e-5).setup(L.Classifier(net)))
     trainer, times = chainer.training.Trainer(updater, (steps, "iteration")), []
-    clock = lambda _: times.append(time.process_time())
+
+    def clock(_):
+        if not times:
+            start_together()
+        times.append(time.process_time())
+
     trainer.extend(clock, trigger=(steps // 2, "iteration"))  # The first half has the first, closely spaced snapshots.
     trainer.run()
     return (times[1] - times[0]) / (steps // 2)
@@ -62,8 +73,16 @@ def persistent(megabytes):
     net.add_persistent("vectors", np.ones(megabytes << 18, "f"))
     return train(net, 2000)
 
+class Layers(chainer.ChainList):
+    """A Sequential that is quick to build. That one renames all its layers for each new one."""
+
+    def forward(self, x):
+        for layer in self:
+            x = layer(x)
+        return x
+
 def parameters(count):
-    return train(chainer.Sequential(L.Linear(784, 10), *(L.Linear(10, 10) for _ in range(count // 2 - 1))), 12, 10)
+    return train(Layers(L.Linear(784, 10), *(L.Linear(10, 10) for _ in range(count // 2 - 1))), 12, 10)
 
 def trainers(count):
     net, started = L.Linear(784, 10), time.perf_counter()
@@ -78,6 +97,8 @@ def by_hand(steps):
         order = np.random.permutation(2000)
         for start in range(0, 2000, 100):
             optimizer.update(model, X[order[start : start + 100]], Y[order[start : start + 100]])
+        if epoch == 49:
+            start_together()
         times.append(time.process_time())
     return (times[-1] - times[49]) / (len(times) - 50) / 20
 
@@ -87,6 +108,7 @@ class Vocabulary(dict):
 
 def other_loops(lines):
     vocabulary, text = Vocabulary(), [f"The {n % 977} of a line {n}" for n in range(lines)]
+    start_together()
     started = time.process_time()
     for line in text:
         numbers = []
@@ -119,17 +141,20 @@ STOCK = ["-c", "import chainer_guard, runpy, sys; del sys.argv[0]; runpy.run_pat
 GUARDED = ["-m", "chainer_guard", "run"]
 
 
-def measure(way: list[str], task: str, size: int) -> float:
+def measure(way: list[str], task: str, size: int, *pipe: str) -> float:
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "train.py").write_text(SCRIPT)
-        command = [sys.executable, *way, "train.py", task, str(size)]
+        command = [sys.executable, *way, "train.py", task, str(size), *pipe]
         return float(subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True).stdout)
 
 
 def on_one_core(task: str, size: int) -> list[float]:
     # The threads' children inherit the core.
-    with ThreadPoolExecutor(initializer=os.sched_setaffinity, initargs=(0, [min(os.sched_getaffinity(0))])) as pool:
-        return list(pool.map(lambda way: measure(way, task, size), (STOCK, GUARDED)))
+    pool = ThreadPoolExecutor(initializer=os.sched_setaffinity, initargs=(0, [min(os.sched_getaffinity(0))]))
+    with tempfile.TemporaryDirectory() as folder, pool:
+        pipe = os.path.join(folder, "pipe")
+        os.mkfifo(pipe)
+        return list(pool.map(lambda way: measure(way, task, size, pipe), (STOCK, GUARDED)))
 
 
 def added(label: str, task: str, size: int, target: float, rounds: int = ROUNDS) -> None:
