@@ -108,7 +108,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _trial(name: str, device: str, folder: Path, bars: Progress) -> _Comparison:
     """Train one model undisturbed, and then again with a kill and a resume."""
 
-    def stage(label: str, out: str, kill_at: int = 0) -> _JobOutput:
+    def run_job(label: str, out: str, kill_at: int = 0) -> _JobOutput:
         task = bars.add_task(f"{name}: {label}", total=kill_at or _STEPS)
         training = _train(_command(name, device, folder / out), kill_at, lambda step: bars.update(task, completed=step))
         if not bars.console.is_terminal:
@@ -116,9 +116,9 @@ def _trial(name: str, device: str, folder: Path, bars: Progress) -> _Comparison:
             bars.remove_task(task)
         return training
 
-    whole = stage("unfaulted", "whole")
-    stage("until killed", "killed", _KILL_AT)
-    return _Comparison(whole, stage("resumed", "killed"))
+    whole = run_job("unfaulted", "whole")
+    run_job("until killed", "killed", _KILL_AT)
+    return _Comparison(whole, run_job("resumed", "killed"))
 
 
 def _command(name: str, device: str, out: Path) -> list[str]:

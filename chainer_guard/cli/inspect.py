@@ -20,7 +20,7 @@ from ..core.rundir.paths import RunPaths, run_directory_at
 from ..core.rundir.totals import Totals
 from ..diagnostics import asking
 from ..diagnostics.runs import find_run, find_runs
-from ..diagnostics.status import active_stage, is_running
+from ..diagnostics.status import active_training, is_running
 from ..recovery.checkpoint import fileformat
 from ..recovery.checkpoint.weights import stock_weights
 from . import weight_files
@@ -88,7 +88,7 @@ def _find_checkpoints(path: Path) -> list[Path]:
 
 
 def _checkpoints_in(run: Path) -> list[Path]:
-    ranks = [rank for stage in RunPaths(run).stages() for rank in RunPaths(stage).ranks()]
+    ranks = [rank for training in RunPaths(run).trainings() for rank in RunPaths(training).ranks()]
     return [file for rank in ranks for _, file in RunPaths(rank).checkpoints()]
 
 
@@ -107,7 +107,7 @@ def _save_if_live(path: Path) -> None:
     if not path.is_dir() or not find_runs(path):
         return
     run = find_run(path)
-    if is_running(active_stage(run)):
+    if is_running(active_training(run)):
         try:
             asking.save(run)
         except GuardError as error:

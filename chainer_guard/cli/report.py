@@ -10,7 +10,7 @@ from .._errors import GuardError
 from ..core.rundir import children, journal
 from ..core.rundir.paths import RunPaths
 from ..core.rundir.record import RunRecord
-from ..diagnostics.report import History, render
+from ..diagnostics.report import Overview, render
 from ..diagnostics.runs import find_job
 from ..diagnostics.status import state_of
 
@@ -27,35 +27,35 @@ def main(arguments: argparse.Namespace) -> int:
     path = arguments.directory
     source = path if path.is_file() else RunPaths(find_job(path)).journal
     directory = source.parent
-    history = _history(source)
-    if not history.counts:
+    overview = _overview(source)
+    if not overview.counts:
         raise GuardError(f"{source} has no events. Give a run directory, once its run has started.")
-    of_children = {child: _history(RunPaths(child).journal) for child in children.descendants(directory)}
+    of_children = {child: _overview(RunPaths(child).journal) for child in children.descendants(directory)}
     of_children = dict(sorted(of_children.items(), key=lambda item: item[1].first_time or 0))
     output = arguments.output or RunPaths(directory).report
-    _write(render(history, directory, of_children), output, source)
+    _write(render(overview, directory, of_children), output, source)
     if not arguments.json:
         print(output)
         return 0
-    figures = {"report": str(output), **history.figures()}
+    figures = {"report": str(output), **overview.figures()}
     if of_children:
         figures["children"] = [{"directory": str(child), **its.figures()} for child, its in of_children.items()]
     print(json.dumps(figures, indent=2))
     return 0
 
 
-def _history(source: Path) -> History:
+def _overview(source: Path) -> Overview:
     try:
-        history = History(journal.read(source))
+        overview = Overview(journal.read(source))
     except OSError as error:
         raise GuardError(f"can't read the journal in {source.parent}: {error}") from error
-    history.state = state_of(source.parent, history)
-    if history.state != "running" and history.outcome == "failed":
-        history.state = "failed"
+    overview.state = state_of(source.parent, overview)
+    if overview.state != "running" and overview.outcome == "failed":
+        overview.state = "failed"
     if record := RunRecord.read(source.parent):  # The journals of earlier releases lack these two.
-        history.made_from.setdefault("command", record.command)
-        history.made_from.setdefault("seed", record.seed)
-    return history
+        overview.made_from.setdefault("command", record.command)
+        overview.made_from.setdefault("seed", record.seed)
+    return overview
 
 
 def _write(page: str, output: Path, source: Path) -> None:

@@ -10,7 +10,7 @@ from .._errors import GuardError
 from ..core.rundir import children, contact, journal
 from ..core.rundir.paths import RunPaths
 from .runs import find_runs, only_one
-from .status import active_stage, is_running
+from .status import active_training, is_running
 
 # Seconds for a run to take a request up, which it does between two steps.
 PATIENCE = 60.0
@@ -48,7 +48,7 @@ def save(directory: Path) -> journal.Event:
 def stop(directory: Path) -> dict[Path, journal.Event | None]:
     """Stop a run with all of its children. Return the last new `checkpoint` event of each training that was running."""
     try:
-        readers = {training: _new_events(active_stage(training)) for training in live_trainings(directory)}
+        readers = {training: _new_events(active_training(training)) for training in live_trainings(directory)}
     except OSError as error:
         raise _cannot_ask(directory, error) from None
     for _ in _ask(directory, "stop"):
@@ -62,7 +62,7 @@ def stop(directory: Path) -> dict[Path, journal.Event | None]:
 
 
 def _may_be_live(directory: Path) -> bool:
-    return is_running(active_stage(directory)) is not False  # A silent run may only be in a long evaluation.
+    return is_running(active_training(directory)) is not False  # A silent run may only be in a long evaluation.
 
 
 def _new_events(directory: Path) -> journal.JournalReader:
@@ -72,21 +72,21 @@ def _new_events(directory: Path) -> journal.JournalReader:
 
 def _ask(directory: Path, request: contact.Request) -> Iterator[journal.Event]:
     """Make a request, and yield the events that follow it for as long as the run lives."""
-    stage = active_stage(directory)
+    active = active_training(directory)
     started = time.monotonic()
     ask_at = started
     is_taken = False
     lives = True
     try:
-        new_events = _new_events(stage)
+        new_events = _new_events(active)
         while lives:
-            lives = is_running(stage) is not False
+            lives = is_running(active) is not False
             now = time.monotonic()
             for event in new_events:
                 is_taken |= event["event"] == "request" and event.get("action") == request
                 yield event
             if lives and not is_taken and now >= ask_at:  # A script that was starting ignores what came before.
-                contact.send(stage, request)
+                contact.send(active, request)
                 ask_at = now + _ASK_AGAIN
             if now - started > (_TIME_TO_ACT if is_taken else PATIENCE):
                 raise GuardError(_too_late(directory, request, is_taken))

@@ -16,7 +16,7 @@ _LARGE_LISTING = 4096
 
 
 def find_runs(folder: Path) -> list[Path]:
-    """Return the runs at or under a folder, without their stages, ranks, children and the runs set aside in them."""
+    """Return the runs at or under a folder, without their later trainings, ranks, children and runs set aside."""
     if not folder.is_dir():
         problem = "isn't a folder" if folder.exists() else "doesn't exist"
         raise GuardError(f"{folder} {problem}. Give a run directory, or the project's folder.")

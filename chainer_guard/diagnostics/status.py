@@ -56,11 +56,11 @@ def status_of(directory: Path) -> RunStatus:
         return RunStatus(str(directory), "damaged", problem=str(error) or type(error).__name__)
 
 
-def active_stage(directory: Path) -> Path:
+def active_training(directory: Path) -> Path:
     """Return where the run's newest events are. Without `run`, each Trainer of a script has a journal of its own."""
     paths = RunPaths(directory)
-    stages = [] if paths.record.exists() else paths.stages()
-    return next((stage for stage in reversed(stages) if RunPaths(stage).journal.exists()), directory)
+    trainings = [] if paths.record.exists() else paths.trainings()
+    return next((each for each in reversed(trainings) if RunPaths(each).journal.exists()), directory)
 
 
 def is_running(directory: Path) -> bool | None:
@@ -88,12 +88,12 @@ def state_of(directory: Path, totals: Totals) -> str:
 
 
 def _read(directory: Path) -> RunStatus:
-    stage = active_stage(directory)
-    paths = RunPaths(stage)
-    record = RunRecord.read(stage)
-    owner = Owner.read(stage)
-    totals = Totals.of(stage) if paths.journal.is_file() else Totals()
-    status = RunStatus(str(directory), state_of(stage, totals), totals.iteration, faults=dict(totals.faults))
+    active = active_training(directory)
+    paths = RunPaths(active)
+    record = RunRecord.read(active)
+    owner = Owner.read(active)
+    totals = Totals.of(active) if paths.journal.is_file() else Totals()
+    status = RunStatus(str(directory), state_of(active, totals), totals.iteration, faults=dict(totals.faults))
     if status.state != "running" and not totals.counts:
         raise ValueError(f"no events in {paths.journal.name}")
     if status.state != "running" and record is None and paths.record.exists():

@@ -20,8 +20,8 @@ from unittest import mock
 import numpy
 
 from . import indexing, nesting, operations
+from .code_lines import current_line, is_model_file
 from .graph import ExportProblem, NamedArray, OnnxGraph
-from .places import current_line, is_model_file
 
 # NumPy writes these functions in terms of operations that are recorded, or uses only their argument's shape.
 _COMPOSITE = {

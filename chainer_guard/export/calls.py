@@ -23,8 +23,8 @@ import chainer
 
 from .._errors import GuardError
 from . import nesting, weights
+from .code_lines import CodeLine, current_line, is_model_file
 from .interception import Apply, Variables, intercepting
-from .places import CodeLine, current_line, is_model_file
 
 _LOADERS = ("load_npz", "load_hdf5")
 _NOT_A_PLAIN_CALL = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR

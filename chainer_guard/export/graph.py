@@ -13,7 +13,7 @@ import xxhash
 from onnx import helper, numpy_helper
 
 from .._version import __version__
-from .places import CodeLine, current_line
+from .code_lines import CodeLine, current_line
 
 # The newest operator set that onnx_chainer can write, and the version of the file format that came with it.
 OPSET = 11

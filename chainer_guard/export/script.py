@@ -16,7 +16,7 @@ from .._errors import GuardError
 from ..core import hooks
 from ..diagnostics.catalogue import diagnose_exception
 from ..legacy.compat.onnx_chainer import NO_ONNX
-from .places import is_model_file
+from .code_lines import is_model_file
 
 if TYPE_CHECKING:
     from .calls import CallWatcher, ModelCall

@@ -1,4 +1,4 @@
-"""What the three iterators share: the place in the stream, saving it, bad samples and devices."""
+"""What the three iterators share: the ordinal in the stream, saving it, bad samples and devices."""
 
 from __future__ import annotations
 
@@ -189,10 +189,10 @@ class GuardedIterator(chainer.dataset.Iterator):
         # A shuffled epoch's last batch runs on into an order that nobody could know before.
         foreseen = len(indices) if state.order is None else size - state.current_position
         samples, failures = self._load(span, foreseen)
-        for place in sorted(failures):
-            self._skip_or_raise(failures[place], int(indices[place - span.start]), place // size)
+        for ordinal in sorted(failures):
+            self._skip_or_raise(failures[ordinal], int(indices[ordinal - span.start]), ordinal // size)
         if failures:
-            indices = numpy.delete(indices, [place - span.start for place in failures])
+            indices = numpy.delete(indices, [ordinal - span.start for ordinal in failures])
         batch = DeviceBatch(samples) if self._devices else Batch(samples)
         batch.indices = indices
         return batch

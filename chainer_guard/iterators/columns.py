@@ -23,21 +23,21 @@ class Columns:
     def __init__(self, first: Any, most: int, buffer: SlotBuffer) -> None:
         self.count = self.end = 0
         # Each column of arrays has its shape, dtype and offset here. Any other column has None.
-        self._places: list[tuple[Any, ...] | None] = []
+        self._layouts: list[tuple[Any, ...] | None] = []
         # Each column has the class, shape and dtype that its values must have, and then its rows.
         self._columns: list[tuple[Any, Any, Any, Any]] = []
         if type(first) is not tuple or not all(map(_fits, first)):
             return
         for value in first:
             if type(value) is numpy.ndarray:
-                self._places.append((value.shape, value.dtype, self.end))
+                self._layouts.append((value.shape, value.dtype, self.end))
                 self.end += most * aligned(value.nbytes)
             else:
-                self._places.append(None)
+                self._layouts.append(None)
         memory = buffer.holding(self.end)
-        for value, place in zip(first, self._places):
-            if place:
-                self._columns.append((numpy.ndarray, value.shape, value.dtype, _rows(memory, most, *place)))
+        for value, layout in zip(first, self._layouts):
+            if layout:
+                self._columns.append((numpy.ndarray, value.shape, value.dtype, _rows(memory, most, *layout)))
             else:
                 self._columns.append((type(value), None, None, [None] * most))
 
@@ -54,11 +54,11 @@ class Columns:
         return True
 
     def describe(self) -> tuple[int, list[Any]]:
-        """Return the arguments for `samples_in`: the number of samples, and each column's place or values."""
+        """Return the arguments for `samples_in`: the number of samples, and each column's layout or values."""
         described: list[Any] = []
-        for place, (kind, _, _, column) in zip(self._places, self._columns):
+        for layout, (kind, _, _, column) in zip(self._layouts, self._columns):
             values = column[: self.count]
-            described.append(place or (numpy.array(values, kind) if kind in SCALARS else values))
+            described.append(layout or (numpy.array(values, kind) if kind in SCALARS else values))
         return self.count, described
 
 

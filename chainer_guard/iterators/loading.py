@@ -21,7 +21,7 @@ class Loaded(NamedTuple):
     samples: list[Any]
     """The samples that could be read."""
     failures: dict[int, BaseException]
-    """The exception of each sample that could not, by its place in the stream."""
+    """The exception of each sample that could not, by its ordinal in the stream."""
 
 
 def load(
@@ -36,7 +36,7 @@ def load(
 
     Args:
         keep_going: Whether to read on after a sample has raised.
-        before: Gets each sample's seed and place.
+        before: Gets each sample's seed and ordinal.
         lost: Places that aren't to be tried again, and why.
         sink: Gets the samples, in place of the result.
     """
@@ -45,15 +45,15 @@ def load(
     loaded = Loaded([], {})
     add = sink or loaded.samples.append
     seed = span.seed
-    for place, index in enumerate(span.indices, span.start):
+    for ordinal, index in enumerate(span.indices, span.start):
         if before:
-            before(seed, place)
+            before(seed, ordinal)
         try:
-            if lost and place in lost:
-                raise GuardError(lost[place], kind="data-worker")
+            if lost and ordinal in lost:
+                raise GuardError(lost[ordinal], kind="data-worker")
             add(dataset[index])
         except Exception as error:
-            loaded.failures[place] = error
+            loaded.failures[ordinal] = error
             if not keep_going:
                 break
     return loaded
@@ -67,9 +67,9 @@ def _rows_of_arrays(dataset: Any, indices: numpy.ndarray) -> list[Any] | None:
     return None
 
 
-def name_sample(seed: int, place: int) -> None:
+def name_sample(seed: int, ordinal: int) -> None:
     """Let `chainer-guard run` seed the generators that this sample makes for itself."""
-    heartbeat.loading.sample = (seed, place)
+    heartbeat.loading.sample = (seed, ordinal)
 
 
 def join(parts: Iterable[Loaded]) -> Loaded:

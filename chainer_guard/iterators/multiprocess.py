@@ -18,7 +18,7 @@ from .processes import ProcessPool
 class MultiprocessIterator(PrefetchingIterator):
     """Chainer's MultiprocessIterator, in stock SerialIterator's order.
 
-    A sample's random numbers follow from the seed and its place in the stream, so the batches are the same with any
+    A sample's random numbers follow from the seed and its ordinal in the stream, so the batches are the same with any
     number of workers, after a worker's death and after a resume. Shared memory is sized as needed: `shared_mem` is
     accepted and has no effect.
 

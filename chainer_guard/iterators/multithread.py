@@ -160,14 +160,14 @@ class _ThreadWorker(Worker):
     def __init__(self, dataset: Dataset, keep_going: bool, results: _ResultQueue) -> None:
         super().__init__()
         self.stopped = False
-        self._place = BETWEEN_SAMPLES
+        self._ordinal = BETWEEN_SAMPLES
         self._inbox: queue.SimpleQueue[Task | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._serve, args=(dataset, keep_going, results), name="data worker")
         self._thread.daemon = True
         self._thread.start()
 
-    def place(self) -> int:
-        return self._place
+    def ordinal(self) -> int:
+        return self._ordinal
 
     def send(self, task: Task) -> None:
         self._inbox.put(task)
@@ -186,12 +186,12 @@ class _ThreadWorker(Worker):
             except _Stopped:
                 return
             except BaseException as error:  # Such as SystemExit, which would end only this thread.
-                loaded = Loaded([], {self._place: error})
-            self._place = BETWEEN_SAMPLES
+                loaded = Loaded([], {self._ordinal: error})
+            self._ordinal = BETWEEN_SAMPLES
             results.put((self, loaded, time.monotonic() - began))
 
-    def _before_sample(self, seed: int, place: int) -> None:
+    def _before_sample(self, seed: int, ordinal: int) -> None:
         if self.stopped:
             raise _Stopped
-        self._place = place
-        name_sample(seed, place)
+        self._ordinal = ordinal
+        name_sample(seed, ordinal)

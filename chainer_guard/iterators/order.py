@@ -26,7 +26,7 @@ class Span(NamedTuple):
 
     seed: int
     start: int
-    """The place of its first sample: how many came before it."""
+    """The ordinal of its first sample: how many came before it."""
     indices: numpy.ndarray
 
     @property

@@ -68,7 +68,7 @@ class BatchPickler(ForkingPickler):
 
     def close(self, failures: Mapping[int, BaseException]) -> int:
         """Finish the batch, and return the number of bytes that it fills."""
-        errors = {place: PackedException(error) for place, error in failures.items()}
+        errors = {ordinal: PackedException(error) for ordinal, error in failures.items()}
         alike = self._columns.describe() if self._columns else (0, [])
         description = pickle.dumps((alike, self._pieces, self._stream.getvalue(), self._count, errors))
         tail = numpy.frombuffer(description + _TRAILER.pack(self._end), numpy.uint8)
@@ -89,4 +89,4 @@ def unpack(memory: numpy.ndarray, worker: str) -> Loaded:
     reader = _BatchUnpickler(io.BufferedReader(io.BytesIO(stream)))  # type: ignore[arg-type]
     reader.persistent_load = values.__getitem__  # type: ignore[assignment, method-assign]
     samples = samples_in(memory, *alike) + [reader.load() for _ in range(count)]
-    return Loaded(samples, {place: error.unpack(worker) for place, error in errors.items()})
+    return Loaded(samples, {ordinal: error.unpack(worker) for ordinal, error in errors.items()})

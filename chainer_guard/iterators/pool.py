@@ -19,7 +19,7 @@ from .order import Dataset, Span
 
 TimeoutWarning = _Stock.TimeoutWarning
 
-# A worker shows one of these as its place when it isn't reading a sample.
+# A worker shows one of these as its ordinal when it isn't reading a sample.
 STARTING = -2
 BETWEEN_SAMPLES = -1
 
@@ -38,9 +38,9 @@ class Task:
         self.wanted = True
         self.result: Loaded | None = None
         self.failures_at: collections.Counter[int] = collections.Counter()
-        """How many workers have died or stalled at each place."""
+        """How many workers have died or stalled at each ordinal."""
         self.lost: dict[int, str] = {}
-        """The places at which too many have, with the text of the error to raise for each."""
+        """The ordinals at which too many have, with the text of the error to raise for each."""
 
 
 class Worker(abc.ABC):
@@ -52,12 +52,12 @@ class Worker(abc.ABC):
         self.tasks: collections.deque[Task] = collections.deque()
         self.idle_losses = 0
         """How many of the workers before it in a row were lost away from any sample."""
-        self.last_place = STARTING
+        self.last_ordinal = STARTING
         self.seconds_still = 0.0
 
     @abc.abstractmethod
-    def place(self) -> int:
-        """Return the place of the sample that the worker is reading."""
+    def ordinal(self) -> int:
+        """Return the ordinal of the sample that the worker is reading."""
 
     def accepts(self, task: Task) -> bool:
         return True
@@ -156,17 +156,17 @@ class Pool(abc.ABC, Generic[W]):
 
     def _check_workers(self, passed: float) -> None:
         for number, worker in enumerate(self._workers):
-            place = worker.place()
-            stuck = worker.tasks and place == worker.last_place
-            worker.last_place = place
+            ordinal = worker.ordinal()
+            stuck = worker.tasks and ordinal == worker.last_ordinal
+            worker.last_ordinal = ordinal
             worker.seconds_still = worker.seconds_still + passed if stuck else 0.0
             cause = worker.death()
-            if cause is None and stuck and worker.seconds_still > self._patience(worker.tasks[0], place):
+            if cause is None and stuck and worker.seconds_still > self._patience(worker.tasks[0], ordinal):
                 cause = f"made no progress for {worker.seconds_still:.3g} s"
             if cause:
                 self._recover(number, cause)
 
-    def _patience(self, task: Task, place: int) -> float:
+    def _patience(self, task: Task, ordinal: int) -> float:
         """Return how many seconds a worker may spend on one sample.
 
         That grows with each try, and with what the dataset has been seen to need, so that slow samples get through.
@@ -174,16 +174,16 @@ class Pool(abc.ABC, Generic[W]):
         if self._timeout is None:
             return float("inf")
         patience = max(self._timeout, 2 * self._slowest)
-        if place < 0:
-            return max(patience, _SECONDS_TO_START if place == STARTING else 10.0)
-        return patience * _PATIENCE_GROWTH ** task.failures_at[place]
+        if ordinal < 0:
+            return max(patience, _SECONDS_TO_START if ordinal == STARTING else 10.0)
+        return patience * _PATIENCE_GROWTH ** task.failures_at[ordinal]
 
     def _recover(self, number: int, cause: str) -> None:
         worker = self._workers[number]
-        task, place = _current_task(worker)
+        task, ordinal = _current_task(worker)
         summary = f"Data {worker.name} {cause}."
         if task:
-            sample = f"dataset[{task.span.indices[place - task.span.start]}]"
+            sample = f"dataset[{task.span.indices[ordinal - task.span.start]}]"
             summary = f"Data {worker.name} {cause} while loading {sample}."
         if not self._replace:
             raise GuardError(f"{summary} With replace_workers=True it would be replaced.", kind="data-worker")
@@ -196,9 +196,9 @@ class Pool(abc.ABC, Generic[W]):
                 kind="data-worker",
             )
         if task:
-            task.failures_at[place] += 1
-            if task.failures_at[place] >= _TRIES_PER_SAMPLE:
-                task.lost[place] = (
+            task.failures_at[ordinal] += 1
+            if task.failures_at[ordinal] >= _TRIES_PER_SAMPLE:
+                task.lost[ordinal] = (
                     f"{_TRIES_PER_SAMPLE} data workers were lost while loading {sample}. The last one {cause}. "
                     f"Run {sample} by itself to see why, or pass on_error='skip' to leave it out."
                 )
@@ -215,9 +215,9 @@ class Pool(abc.ABC, Generic[W]):
 
 
 def _current_task(worker: Worker) -> tuple[Task | None, int]:
-    """Return the task whose sample a worker is reading, if there is one, and that sample's place."""
-    place = worker.place()
+    """Return the task whose sample a worker is reading, if there is one, and that sample's ordinal."""
+    ordinal = worker.ordinal()
     for task in worker.tasks:
-        if 0 <= place - task.span.start < len(task.span.indices):
-            return task, place
-    return None, place
+        if 0 <= ordinal - task.span.start < len(task.span.indices):
+            return task, ordinal
+    return None, ordinal

@@ -18,7 +18,7 @@ from .pool import Pool, Task
 class PrefetchingIterator(GuardedIterator):
     """An iterator whose workers read ahead.
 
-    Work done ahead is filed under the samples and places that it covers, and used only if just those are asked for.
+    Work done ahead is filed under the samples and ordinals that it covers, and used only if just those are asked for.
     So saving and loading never have to involve the workers.
     """
 

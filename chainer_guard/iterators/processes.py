@@ -98,10 +98,10 @@ class _ProcessWorker(Worker):
         self._tasks_left = most_tasks or float("inf")
         self._slots = SlotReader()
         self._hung_up = False
-        self._place = multiprocessing.RawArray("q", [STARTING])
+        self._ordinal = multiprocessing.RawArray("q", [STARTING])
         self.connection, theirs = multiprocessing.Pipe()
         _our_ends.add(self.connection)
-        arguments = dataset, keep_going, theirs, self._place
+        arguments = dataset, keep_going, theirs, self._ordinal
         self._process = _DataProcess(target=worker.serve, args=arguments, name="data worker", daemon=True)
         with theirs, _signals_held():
             self._process.start()
@@ -111,8 +111,8 @@ class _ProcessWorker(Worker):
         self._lifeline = Lifeline(self._process.pid)
         self.name = f"worker {self._process.pid}"
 
-    def place(self) -> int:
-        return self._place[0]
+    def ordinal(self) -> int:
+        return self._ordinal[0]
 
     def accepts(self, task: Task) -> bool:
         queued = sum(each.span.indices.nbytes + _REQUEST_OVERHEAD for each in (*self.tasks, task))

@@ -1,4 +1,4 @@
-"""A sample's randomness, from its iterator's seed and its place in the stream."""
+"""A sample's randomness, from its iterator's seed and its ordinal in the stream."""
 
 from __future__ import annotations
 
@@ -83,7 +83,7 @@ def _same(one: Any, other: Any) -> bool:
 
 
 def sample_seeder(dataset: Dataset, libraries: LibraryGenerators, python: bool = True) -> Callable[[int, int], None]:
-    """Return a function of seed and place that seeds every generator that loading a sample can reach, for a worker."""
+    """Return a worker's function of seed and ordinal, which seeds each generator that loading a sample can reach."""
     reached = [_NUMPY, *generators_of(dataset)]
     if python:
         reached.append(_PYTHON)
@@ -95,10 +95,10 @@ def sample_seeder(dataset: Dataset, libraries: LibraryGenerators, python: bool =
         if generator not in reached
     ]
 
-    def seed_sample(seed: int, place: int) -> None:
+    def seed_sample(seed: int, ordinal: int) -> None:
         # One word, because NumPy takes six times as long over a longer seed. An odd factor makes it a
-        # permutation of the places, so no two of 2**32 samples get the same.
-        word = (seed >> 31 | 1) * place + seed
+        # permutation of the ordinals, so no two of 2**32 samples get the same.
+        word = (seed >> 31 | 1) * ordinal + seed
         for seeder, offset in named_seeders:
             seeder((word + offset) & _WORD)
         for seeder in seeders:

@@ -24,14 +24,14 @@ from .slots import SlotBuffer
 _QUICK_SECONDS = 200e-6
 
 
-def serve(dataset: Dataset, keep_going: bool, connection: Connection, place_cell: Any) -> None:
-    """Read spans until the connection closes. `place_cell` is shared memory that shows which sample is being read."""
+def serve(dataset: Dataset, keep_going: bool, connection: Connection, ordinal_cell: Any) -> None:
+    """Read spans until the connection closes. `ordinal_cell` is shared memory that shows which sample is being read."""
     gc.freeze()  # The parent's garbage, CUDA's objects among it, is not this process's to finalise.
     signals.ignore_stopping()
     crash.register_worker()
-    reader = _SpanReader(dataset, keep_going, place_cell)
+    reader = _SpanReader(dataset, keep_going, ordinal_cell)
     buffers: dict[int, SlotBuffer] = collections.defaultdict(SlotBuffer)
-    place_cell[0] = BETWEEN_SAMPLES
+    ordinal_cell[0] = BETWEEN_SAMPLES
     with contextlib.suppress(EOFError, ConnectionError):  # The training process has gone, or is done with us.
         while True:
             slot, seed, start, indices, lost = connection.recv()
@@ -48,10 +48,10 @@ class _SpanReader:
     library makes a generator of its own.
     """
 
-    def __init__(self, dataset: Dataset, keep_going: bool, place_cell: Any) -> None:
+    def __init__(self, dataset: Dataset, keep_going: bool, ordinal_cell: Any) -> None:
         self._dataset = dataset
         self._keep_going = keep_going
-        self._place_cell = place_cell
+        self._ordinal_cell = ordinal_cell
         self._libraries = LibraryGenerators()
         self._make_seeders()
         self._is_quick = self._uses_python = False
@@ -79,16 +79,16 @@ class _SpanReader:
     def _read(
         self, span: Span, lost: dict[int, str], buffer: SlotBuffer, seed_sample: Callable[[int, int], None]
     ) -> int:
-        place_cell = self._place_cell
+        ordinal_cell = self._ordinal_cell
         pickler = BatchPickler(buffer, len(span.indices))
         began = time.perf_counter()
 
-        def before_sample(seed: int, place: int) -> None:
-            place_cell[0] = place
-            seed_sample(seed, place)
-            name_sample(seed, place)
+        def before_sample(seed: int, ordinal: int) -> None:
+            ordinal_cell[0] = ordinal
+            seed_sample(seed, ordinal)
+            name_sample(seed, ordinal)
 
         failures = load(self._dataset, span, self._keep_going, before_sample, lost, pickler.add).failures
-        place_cell[0] = BETWEEN_SAMPLES
+        ordinal_cell[0] = BETWEEN_SAMPLES
         self._is_quick = time.perf_counter() - began < _QUICK_SECONDS * len(span.indices)
         return pickler.close(failures)

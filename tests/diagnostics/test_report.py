@@ -11,7 +11,7 @@ import tracemalloc
 from chainer_guard import cli
 from chainer_guard.core.rundir import journal
 from chainer_guard.diagnostics.catalogue import diagnose_kind
-from chainer_guard.diagnostics.report import History, render
+from chainer_guard.diagnostics.report import Overview, render
 from chainer_guard.diagnostics.watchers import crash
 from tests.support import PATIENCE, python
 
@@ -131,25 +131,25 @@ def test_the_report_says_what_made_the_model_and_has_every_validation_value(tmp_
     [({"action": "stopping"}, {}), ({"summary": "the run was sent SIGTERM"}, {}), ({"action": ""}, {"preempted": 1})],
 )
 def test_an_orderly_stop_is_no_fault_but_a_death_without_a_trace_is(fields, faults):
-    history = History([*one_restart()[:4], event(4, "fault", 35, kind="preempted", **fields)])
-    assert (history.faults, history.listed_faults.count, history.iteration) == (faults, len(faults), 35)
+    overview = Overview([*one_restart()[:4], event(4, "fault", 35, kind="preempted", **fields)])
+    assert (overview.faults, overview.listed_faults.count, overview.iteration) == (faults, len(faults), 35)
 
 
 def test_a_restart_with_nothing_to_resume_from_saves_nothing():
-    history = History([*one_restart()[:4], event(4, "start", 0), progress(5, 10), progress(6, 20)])
-    figures = history.figures()
+    overview = Overview([*one_restart()[:4], event(4, "start", 0), progress(5, 10), progress(6, 20)])
+    figures = overview.figures()
     assert (figures["steps_redone"], figures["seconds_lost"], figures["seconds_saved"]) == (30, pytest.approx(4), 0)
-    assert [x for x, _ in history.trainings[0].marks["restart"]] == [0]
+    assert [x for x, _ in overview.trainings[0].marks["restart"]] == [0]
 
 
 def test_a_night_between_two_starts_is_not_lost_time():
-    assert History(one_restart(pause=40_000)).figures()["seconds_lost"] == pytest.approx(66)
+    assert Overview(one_restart(pause=40_000)).figures()["seconds_lost"] == pytest.approx(66)
 
 
 def test_a_run_after_a_finished_one_gets_its_own_chart(tmp_path):
-    history = History([*one_restart(), event(50, "start", 0), progress(51, 10), progress(52, 20)])
-    assert "training 2 of 2" in render(history, tmp_path)
-    assert history.figures()["seconds_lost"] == pytest.approx(9)
+    overview = Overview([*one_restart(), event(50, "start", 0), progress(51, 10), progress(52, 20)])
+    assert "training 2 of 2" in render(overview, tmp_path)
+    assert overview.figures()["seconds_lost"] == pytest.approx(9)
 
 
 def test_a_released_journal_of_a_script_without_a_trainer(tmp_path, capsys):
@@ -162,8 +162,8 @@ def test_a_released_journal_of_a_script_without_a_trainer(tmp_path, capsys):
 
 def test_a_roll_back_under_both_of_its_released_names_is_one():
     back = [event(4, "recovery", 34, action="roll"), event(4, "recovery", 20, action="roll-back")]
-    history = History([*one_restart()[:4], event(4, "fault", 34), *back, progress(5, 30)])
-    assert (history.steps_redone, history.notes.count, history.restarts) == (14, 1, 0)
+    overview = Overview([*one_restart()[:4], event(4, "fault", 34), *back, progress(5, 30)])
+    assert (overview.steps_redone, overview.notes.count, overview.restarts) == (14, 1, 0)
 
 
 def test_restoring_a_finished_trainer_is_no_restart_and_redoes_nothing():
@@ -171,8 +171,8 @@ def test_restoring_a_finished_trainer_is_no_restart_and_redoes_nothing():
     second = [event(10, "start", 0, pid=1), progress(14, 40), event(15, "fault", 50), event(15, "restart", 50)]
     restored = [event(16, "start", 0, pid=2), event(16, "resume", 100)]
     resumed = [event(16, "start", 0, pid=2), event(16, "resume", 30), progress(19, 60), event(23, "finish", 100)]
-    history = History([*first, *second, *restored, *resumed])
-    assert (history.restarts, history.steps_redone, history.seconds_lost) == (1, 20, pytest.approx(3))
+    overview = Overview([*first, *second, *restored, *resumed])
+    assert (overview.restarts, overview.steps_redone, overview.seconds_lost) == (1, 20, pytest.approx(3))
 
 
 def test_a_live_run_with_a_torn_last_line(tmp_path, capsys):
@@ -192,12 +192,12 @@ def test_a_long_journal_gives_a_small_page_that_keeps_a_spike(tmp_path):
                 yield event(step, "fault" if step % 20 else "checkpoint", step, kind="bad-sample")
 
     tracemalloc.start()
-    history = History(events())
+    overview = Overview(events())
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 3e6
-    assert max(point.high for point in history.trainings[0].curves["main/loss"].points()) == 77
-    page = render(history, tmp_path)
+    assert max(point.high for point in overview.trainings[0].curves["main/loss"].points()) == 77
+    page = render(overview, tmp_path)
     assert len(page) < 300_000
     assert "2,000 × bad-sample" in page
 
@@ -216,7 +216,7 @@ EVENTS = st.fixed_dictionaries({"event": st.sampled_from(NAMES), "values": READI
 @given(st.lists(EVENTS, max_size=6))
 @settings(max_examples=60, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 def test_any_fields_give_a_page(tmp_path_factory, events):
-    assert "</html>" in render(History(events), tmp_path_factory.getbasetemp() / "nowhere")
+    assert "</html>" in render(Overview(events), tmp_path_factory.getbasetemp() / "nowhere")
 
 
 def test_mistakes_get_a_cause_and_a_remedy(tmp_path, capsys):

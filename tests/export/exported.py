@@ -11,7 +11,7 @@ pytest.importorskip("onnx")
 
 from chainer_guard.export import exporting  # noqa: E402
 from chainer_guard.export.calls import ModelCall  # noqa: E402
-from chainer_guard.export.places import CodeLine  # noqa: E402
+from chainer_guard.export.code_lines import CodeLine  # noqa: E402
 
 
 def floats(*shape, seed=0):

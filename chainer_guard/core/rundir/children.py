@@ -1,4 +1,4 @@
-"""The children of a job: the Python scripts that a shell script or a driver starts.
+"""The children of a job: the Python scripts that a shell script or another Python script starts.
 
 Each child has a run directory of its own inside its parent's, such as `children/train-3f9c1b7a20`. The name comes
 from the child's command, so a job that runs again finds each child's directory again. A job may give one command

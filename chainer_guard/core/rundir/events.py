@@ -72,7 +72,7 @@ def checkpoint(iteration: int, path: Path, size: int, seconds: float) -> None:
 
 
 def script_snapshot(directory: Path) -> None:
-    """The script is about to write a snapshot that it autoloads. `directory` is its Trainer's stage."""
+    """The script is about to write a snapshot that it autoloads. `directory` is where its Trainer saves."""
     record("script-snapshot", directory=directory.name)
 
 

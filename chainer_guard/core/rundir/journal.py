@@ -15,7 +15,7 @@ import time
 from pathlib import Path
 from typing import Any, Callable, Dict, Iterator
 
-from ..system.places import name_cells
+from ..system.line_names import name_cells
 from .masking import masked_text
 from .paths import JOURNAL as FILE_NAME
 

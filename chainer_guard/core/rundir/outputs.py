@@ -51,10 +51,10 @@ class Tracker:
     def rebuffered(self, file: IO[bytes]) -> None:
         """Note that an open file has been detached from its buffer, and given this one."""
 
-    def approach(self, directory: Path, label: str, fingerprint: str) -> None:
+    def approach(self, directory: Path, label: str, setup_digest: str) -> None:
         """Note that the script has come to a training.
 
-        `fingerprint` is a digest of what the training would start from. It is unrelated to a step's fingerprint.
+        `setup_digest` is a digest of what the training would start from.
         """
 
     def note_other_data(self) -> None:

@@ -35,7 +35,7 @@ class _NamedPath:
 
 
 class RunPaths:
-    """The files of one run directory, or of a stage or a rank within one. Asking for a path creates nothing."""
+    """The files of one run directory, or of a training or a rank within one. Asking for a path creates nothing."""
 
     journal = _NamedPath(JOURNAL)
     record = _NamedPath("run.json")
@@ -82,15 +82,15 @@ class RunPaths:
         """Return the files that a writer left when it was killed."""
         return [path for _, path in self._numbered(r"\.checkpoint-(\d+)\.h5.*")]
 
-    def stage(self, number: int) -> Path:
+    def training(self, number: int) -> Path:
         """Return the directory of the script's first Trainer or loop, its second, and so on."""
         return self.directory if number == 1 else self.directory / f"trainer-{number}"
 
-    def stages(self, after: int = 0) -> list[Path]:
-        """Return the directories of the stages that exist, in order."""
-        return [self.stage(number) for number in self.stage_numbers() if number > after]
+    def trainings(self, after: int = 0) -> list[Path]:
+        """Return the directories of the trainings that exist, in order."""
+        return [self.training(number) for number in self.training_numbers() if number > after]
 
-    def stage_numbers(self) -> list[int]:
+    def training_numbers(self) -> list[int]:
         return [1, *sorted(int(match[1]) for match in self._matching(r"trainer-(\d+)"))]
 
     def rank(self, number: int) -> Path:
@@ -119,8 +119,9 @@ class RunPaths:
     def set_aside(self, label: str, *, nested: bool = False, only_checkpoints: bool = False) -> Path | None:
         """Move all that a run has left here into a new `<label>-<n>`, and return that. None if it left nothing.
 
-        The user's files stay, as do locks, runs set aside earlier, and the calling process's own record. Stages and
-        ranks go along only if `nested`. `only_checkpoints` is for a directory whose journal belongs to the live run.
+        The user's files stay, as do locks, runs set aside earlier, and the calling process's own record. Later
+        trainings and ranks go along only if `nested`. `only_checkpoints` is for a directory whose journal belongs to
+        the live run.
         """
         kinds = [_CHECKPOINTS]
         if not only_checkpoints:

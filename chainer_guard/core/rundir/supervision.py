@@ -53,7 +53,7 @@ class Supervision:
         finally:
             self.open_sessions -= 1
 
-    def begin_stage(self) -> int:
+    def begin_training(self) -> int:
         """Count one more Trainer or loop, tell the supervisor, and return its number, from 1."""
         self.trainers_started += 1
         heartbeat.begin_trainer(self.trainers_started)

@@ -79,7 +79,7 @@ class Totals:
         self._is_disturbed = self._has_finished = self._awaits_start = False
         self._furthest = 0
         self._recent = 0.0, 0.0
-        # Where a new process seems to go on from. That is sure only once it trains: it may restore finished stages.
+        # Where a new process seems to go on from. That is sure only once it trains: it may restore finished ones.
         self._comeback: Event | None = None
         for event in events:
             self.add(event)

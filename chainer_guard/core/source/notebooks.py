@@ -19,7 +19,7 @@ import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..system.places import name_cells, note_notebook, place
+from ..system.line_names import line_name, name_cells, note_notebook
 
 if TYPE_CHECKING:
     from nbformat import NotebookNode
@@ -27,8 +27,8 @@ if TYPE_CHECKING:
 __all__ = [
     "first_line_of_future",
     "is_notebook",
+    "line_name",
     "name_cells",
-    "place",
     "plain_python",
     "script_text",
     "without_futures",

@@ -34,7 +34,7 @@ def diagnose_exception(error: BaseException) -> Diagnosis:
         return found
 
     culprit, entry = _culprit_in_chain(error)
-    evidence = [_headline(culprit), *_place(culprit)]
+    evidence = [_headline(culprit), *_raising_line(culprit)]
     if culprit is not error:
         evidence.append(f"which led to {_headline(error)}")
 
@@ -152,7 +152,7 @@ def _headline(error: BaseException) -> str:
     return f"{type(error).__name__}: {message}"
 
 
-def _place(error: BaseException) -> list[str]:
+def _raising_line(error: BaseException) -> list[str]:
     """Return a line of evidence for the last frame of the user's own code, or else for the last frame of all."""
     frames = list(traceback.walk_tb(error.__traceback__))
     own_frames = [(frame, line) for frame, line in frames if is_users_file(frame.f_code.co_filename)]

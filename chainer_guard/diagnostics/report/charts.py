@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Callable, Mapping, NamedTuple, Sequence
 
 from ...core.rundir.journal import Event
-from .history import Marks
+from .overview import Marks
 from .series import Point
 
 # A chart's measures, in pixels.

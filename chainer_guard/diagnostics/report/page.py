@@ -17,7 +17,7 @@ from ...core.rundir.totals import is_validation, loss_keys
 from ...core.rundir.units import GIB, MIB, duration
 from ...core.system.files import read_from
 from . import charts
-from .history import History, Plot
+from .overview import Overview, Plot
 
 # The style sheet has this many colours.
 _CURVES_IN_A_CHART = 8
@@ -37,7 +37,7 @@ _MEMORY_LABELS = {
 }
 
 
-def render(history: History, directory: Path, children: Mapping[Path, History] | None = None) -> str:
+def render(overview: Overview, directory: Path, children: Mapping[Path, Overview] | None = None) -> str:
     """Return the page of a run, and of the children that it has started."""
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(str(Path(__file__).parent)),
@@ -56,30 +56,30 @@ def render(history: History, directory: Path, children: Mapping[Path, History] |
         figure=_figure,
     )
     parts = [
-        _part(child_history, child, f"child-{number}-")
-        for number, (child, child_history) in enumerate((children or {}).items(), 1)
+        _part(child_overview, child, f"child-{number}-")
+        for number, (child, child_overview) in enumerate((children or {}).items(), 1)
     ]
     return environment.get_template("page.html").render(
-        layout=charts, run=_part(history, directory, ""), children=parts
+        layout=charts, run=_part(overview, directory, ""), children=parts
     )
 
 
-def _part(history: History, directory: Path, prefix: str) -> dict[str, object]:
+def _part(overview: Overview, directory: Path, prefix: str) -> dict[str, object]:
     """Return what the template shows of one run. `prefix` keeps its anchors apart from those of other runs."""
     return {
         "prefix": prefix,
         "name": "/".join(directory.resolve().parts[1:][-2:]),
-        "history": history,
-        "figures": history.figures(),
-        "value_charts": list(_value_charts(history)),
-        "memory_charts": list(_memory_charts(history.memory, history.seconds)),
-        "listed_faults": {fault["number"] for fault in history.listed_faults},
+        "overview": overview,
+        "figures": overview.figures(),
+        "value_charts": list(_value_charts(overview)),
+        "memory_charts": list(_memory_charts(overview.memory, overview.seconds)),
+        "listed_faults": {fault["number"] for fault in overview.listed_faults},
         "folders": [_folder(path) for path in RunPaths(directory).crash_folders()[-_MOST_FOLDERS:]],
     }
 
 
-def _value_charts(history: History) -> Iterator[charts.Chart]:
-    trainings = [plot for plot in history.trainings if plot.curves or plot.marks]
+def _value_charts(overview: Overview) -> Iterator[charts.Chart]:
+    trainings = [plot for plot in overview.trainings if plot.curves or plot.marks]
     for number, plot in enumerate(trainings, 1):
         which = f", training {number} of {len(trainings)}" if len(trainings) > 1 else ""
         last = max((point.x for series in plot.curves.values() for point in series.points()), default=0)

@@ -48,7 +48,7 @@ class TrainerLoop(abc.ABC):
         is_guarded = isinstance(self._updater, GuardedUpdater)
         self._stepper = Stepper(self._objects, self._updater._faults_to_heal if is_guarded else None)
         self._progress: dict[str, Any] = {"owed": [], "fired": False, "called": []}
-        """Saved with the run. A snapshot from between two extensions names those that are `owed`: yet to be run."""
+        """Saved with the run. A snapshot from between two extensions lists those yet to run, under "owed"."""
         self._tolerated: Collection[str] = ()
         self._has_begun = False
         self._has_ended_early = False
@@ -153,7 +153,7 @@ class TrainerLoop(abc.ABC):
             if self._stepper.fault is not None:
                 self._roll_back()
             elif self._progress["owed"]:
-                self._run_owed()
+                self._run_remaining()
             else:
                 is_over = self._end_iteration()
                 if self._stepper.fault is None:
@@ -203,9 +203,9 @@ class TrainerLoop(abc.ABC):
             if not self._absorbs(error, Place(iteration)):
                 raise
 
-    def _run_owed(self) -> None:
+    def _run_remaining(self) -> None:
         """Run the rest of the extensions, after the load of a snapshot that was taken among them."""
-        owed = self._progress["owed"]
+        remaining = self._progress["owed"]
         has_fired = self._progress["fired"]
         self._progress.update(owed=[], fired=False)
         for entry in self._entries:
@@ -213,8 +213,8 @@ class TrainerLoop(abc.ABC):
                 entry.called_at = self._updater.iteration
         with self.trainer.reporter.scope(self.trainer.observation):
             for index, entry in enumerate(self._entries):
-                if entry.name in owed:
-                    self._run_extension(index, has_fired=has_fired and entry.name == owed[0])
+                if entry.name in remaining:
+                    self._run_extension(index, has_fired=has_fired and entry.name == remaining[0])
 
     def _run_extension(self, index: int, has_fired: bool = False) -> bool:
         """Ask an extension's trigger, and call it if that fires. It returns False, so that Chainer doesn't call it."""
@@ -245,14 +245,14 @@ class TrainerLoop(abc.ABC):
         return self._stepper.fault is None
 
     def _snapshot_before(self, index: int, *, has_fired: bool) -> None:
-        owed = self._entries[index:]
-        self._note_owed(index, has_fired=has_fired)
+        remaining = self._entries[index:]
+        self._note_remaining(index, has_fired=has_fired)
         try:
-            self._snapshot(owed[0].name, with_gradients=any(entry.may_read_gradients for entry in owed))
+            self._snapshot(remaining[0].name, with_gradients=any(entry.may_read_gradients for entry in remaining))
         finally:
             self._progress.update(owed=[], fired=False)
 
-    def _note_owed(self, index: int, *, has_fired: bool) -> None:
+    def _note_remaining(self, index: int, *, has_fired: bool) -> None:
         called = [entry.name for entry in self._entries if entry.called_at == self._updater.iteration]
         self._progress.update(owed=[entry.name for entry in self._entries[index:]], fired=has_fired, called=called)
 

@@ -55,7 +55,7 @@ class TrainerRun(TrainerLoop):
         self._is_just_resumed = self._resumed
         if self._resumed:
             self._adopt_progress()
-            self._owe_edited_extensions()
+            self._add_edited_to_remaining()
         elif trainer._snapshot_elapsed_time:
             note_stock_snapshot(f"what the script has loaded, of iteration {self.iteration()},")
         self._tolerated = names_among(self._entries, supervision.tolerate if supervision else ())
@@ -92,18 +92,18 @@ class TrainerRun(TrainerLoop):
 
     # The start.
 
-    def _owe_edited_extensions(self) -> None:
+    def _add_edited_to_remaining(self) -> None:
         """Run the edited extensions for the saved step too. The correction for one that failed may be in another."""
-        owed = self._progress["owed"]
+        remaining = self._progress["owed"]
         called = self._progress.get("called")
-        if not owed or called is None:  # The first release didn't note which had been called.
+        if not remaining or called is None:  # The first release didn't note which had been called.
             return
         for entry in self._entries:
             prefixes = child_path("trigger", entry.name) + "/", child_path("extension", entry.name) + "/"
             is_edited = any(f"{path}/".startswith(prefixes) for path in self._session.resumption.edited)
-            if is_edited and entry.name not in (*owed, *called):
+            if is_edited and entry.name not in (*remaining, *called):
                 entry.ask_again(self._updater)
-                owed.append(entry.name)
+                remaining.append(entry.name)
 
     def _begin(self) -> None:
         super()._begin()
@@ -128,10 +128,10 @@ class TrainerRun(TrainerLoop):
         found = (entry.extension for entry in self.trainer._extensions.values())
         return [extension for extension in found if isinstance(extension, FaultHandler)]
 
-    def _run_owed(self) -> None:
+    def _run_remaining(self) -> None:
         has_more_steps = self._stop_trigger.has_length() and not self._stop_trigger.is_past_the_end(self._updater)
         self._is_forgiving = self._is_just_resumed and self._session.resumption.is_edited and has_more_steps
-        super()._run_owed()
+        super()._run_remaining()
         self._is_forgiving = False
 
     def _is_forgiven(self, entry: ExtensionEntry, error: BaseException) -> bool:
@@ -176,7 +176,7 @@ class TrainerRun(TrainerLoop):
         if self._session.ranks.size > 1:  # Ranks take snapshots only together.
             return
         entry = self._entries[index]
-        self._note_owed(index, has_fired=True)
+        self._note_remaining(index, has_fired=True)
         if entry.extension.autoload:
             self._session.save_before_autoloaded(entry.name)
         else:

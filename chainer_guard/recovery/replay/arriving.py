@@ -60,7 +60,7 @@ class Arrival:
         forget_links()
 
     def _is_made_anew_by_a_child(self, path: str) -> bool:
-        """Return whether a path has been filled again by a child, like a `result` that a driver moves after each."""
+        """Return whether a path has been filled again by a child, like a `result` that a sweep moves after each."""
         return self._history.left.get(path) == NOTHING and status_of(path) is not None and path in self._childrens_paths
 
     @functools.cached_property

@@ -377,14 +377,14 @@ def _note_children(command: CommandRecord) -> None:
 
 
 def _put_back_files_of(command: CommandRecord, history: FileHistory) -> None:
-    """Let a driver find its children's files, since it may go on to read or copy `result/model.npz`."""
+    """Let a Python job find its children's files, since it may go on to read or copy `result/model.npz`."""
     for products in _products_of(command):
-        # What the driver itself went on to move or change is shown on the stage, as it was.
+        # What the job itself went on to move or change is shown on the stage, as it was.
         products.put_back_overwritten(history.changed_since(command.end.number) if command.end else ())
 
 
 def _show_files_of(command: CommandRecord, stage: Stage) -> None:
-    """Do the same on the stage alone, for a driver that has a training of its own ahead."""
+    """Do the same on the stage alone, for a job that has a training of its own ahead."""
     for products in _products_of(command):
         for path, kept in products.overwritten(stage.existing):
             stage.show_instead(path, str(kept))

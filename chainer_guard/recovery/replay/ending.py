@@ -47,9 +47,9 @@ def unfinished(directory: Path) -> str | None:
     """Return what to tell the user if the script has ended without resuming an interrupted training."""
     rows = read_rows(ledger_file(RunPaths(directory)))
     trainings = RecordedTrainings(rows)
-    if not trainings.owed:
+    if not trainings.interrupted:
         return None
-    name = next(iter(trainings.owed))
+    name = next(iter(trainings.interrupted))
     last_start = max(index for index, row in enumerate(rows) if row[0] == "start")
     instead = "It ended without coming to it"
     for kind, *values in rows[last_start:]:

@@ -86,7 +86,7 @@ class Restart(outputs.Tracker):
         self._last_passed = ""
         """The directory of the last training that the script has passed on the stage."""
         self._label = ""
-        self._fingerprint = ""
+        self._setup_digest = ""
         self._relauncher: Relauncher | None = None
         self._first_started: int = max((row[0] for row in ledger.rows_of("first started")), default=0)
         """When the first start began, in nanoseconds. It is 0 in that start, and for a run of an earlier release."""
@@ -148,7 +148,7 @@ class Restart(outputs.Tracker):
     @property
     def is_far_behind(self) -> bool:
         """Whether the run had got to a training that this start hasn't passed."""
-        return bool(self.trainings.owed) or self._last_passed != self.trainings.newest
+        return bool(self.trainings.interrupted) or self._last_passed != self.trainings.newest
 
     def note_activity(self, caller: FrameType | None) -> None:
         """Note that the script does something which a restart would have to repeat."""
@@ -329,7 +329,7 @@ class Restart(outputs.Tracker):
             is_interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
             if (has_failed or self.is_far_behind or self._not_redone) and not is_interrupted:
                 self.relaunch_without_cache()
-            if self.stage is not None and not has_failed and not self.trainings.owed:
+            if self.stage is not None and not has_failed and not self.trainings.interrupted:
                 self.arrive_with_drafts(keeps_the_rest=True)
             if not is_interrupted and not self.trainings.by_name and not self._paths.children.exists():
                 self.ledger.add_later("gave up")
@@ -403,20 +403,20 @@ class Restart(outputs.Tracker):
         with interception.lock:
             self.open_files.attach(file)
 
-    def approach(self, directory: Path, label: str, fingerprint: str) -> None:
+    def approach(self, directory: Path, label: str, setup_digest: str) -> None:
         if self.is_training:
             return
         self.commands.notice_unwatched_ends()
         self._record_empty_folders()
         self._current = os.path.relpath(directory, self._paths.directory)
         self._label = label
-        self._fingerprint = fingerprint
+        self._setup_digest = setup_digest
         if self.stage is None:
             return
         recorded = self.trainings.by_name.get(self._current)
         with interception.lock:
             if self.trainings.newest and not self.is_edited:
-                is_same = recorded is not None and recorded.fingerprint in ("", fingerprint)
+                is_same = recorded is not None and recorded.setup_digest in ("", setup_digest)
                 if not is_same or self._new_on_the_stage():
                     self.relaunch_without_cache()
 
@@ -450,7 +450,7 @@ class Restart(outputs.Tracker):
             if is_newest:
                 is_passed = recorded.is_finished and is_finished
             else:
-                is_passed = self._current not in self.trainings.owed
+                is_passed = self._current not in self.trainings.interrupted
             if is_passed:
                 recorded.end = recorded.end or moment
                 if self.stage is not None:
@@ -479,7 +479,7 @@ class Restart(outputs.Tracker):
             self.arrive_with_drafts()
         self._note_may_train()
         moment = self.moments.new()
-        self._write("began", self._current, self._label, self._fingerprint, iteration, moment)
+        self._write("began", self._current, self._label, self._setup_digest, iteration, moment)
         self.side_effects.before_training(moment.number)
 
     def _resume(self, moment: Moment | None) -> None:

@@ -1,4 +1,4 @@
-"""What the ledger says about the script's trainings: which have begun, which have ended, and which are still owed."""
+"""What the ledger says about the script's trainings: which have begun, which have ended, and which await a resume."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ class RecordedTraining:
 
     label: str
     """Where the script starts it, for messages."""
-    fingerprint: str
+    setup_digest: str
     """A digest of what the set-up gave it to start from."""
     first_iteration: int
     beginning: Moment | None
@@ -38,7 +38,7 @@ class RecordedTrainings:
     def __init__(self, rows: Iterable[Row]) -> None:
         self.by_name: dict[str, RecordedTraining] = {}
         self.newest = ""
-        self.owed: dict[str, None] = {}
+        self.interrupted: dict[str, None] = {}
         """The trainings that a start was interrupted in, and that no later start has come to."""
         for row in rows:
             self.apply(row)
@@ -47,18 +47,18 @@ class RecordedTrainings:
         kind = row[0]
         if kind == "start":
             if self.newest and not self.by_name[self.newest].is_finished:
-                self.owed[self.newest] = None
+                self.interrupted[self.newest] = None
         elif kind == "began":
-            _, name, label, fingerprint, iteration, moment = row
-            if name in self.owed:  # It left no checkpoint, and so another training has been given its directory.
+            _, name, label, setup_digest, iteration, moment = row
+            if name in self.interrupted:  # It left no checkpoint, and so another training has been given its directory.
                 self.by_name[f"{name} {len(self.by_name)}"] = self.by_name[name]
-                self.owed[next(reversed(self.by_name))] = None
-            self.by_name[name] = RecordedTraining(label, fingerprint, iteration, moment and Moment(*moment))
+                self.interrupted[next(reversed(self.by_name))] = None
+            self.by_name[name] = RecordedTraining(label, setup_digest, iteration, moment and Moment(*moment))
             self.newest = name
-            self.owed.pop(name, None)
+            self.interrupted.pop(name, None)
         elif kind == "resumed" and row[1] in self.by_name:
             self.newest = row[1]
-            self.owed.pop(row[1], None)
+            self.interrupted.pop(row[1], None)
             self.by_name[row[1]].is_finished = False
         elif kind == "ended" and row[1] in self.by_name:
             training = self.by_name[row[1]]

@@ -69,13 +69,13 @@ def convert(paths: RunPaths, run_id: str) -> None:
 
 
 def _rows_for_version_1(paths: RunPaths) -> list[Row]:
-    stages = [stage for stage in paths.stages() if RunPaths(stage).checkpoints()]
-    if not stages or sum(event["event"] == "launch" for event in _events(paths)) < 2:
+    trainings = [training for training in paths.trainings() if RunPaths(training).checkpoints()]
+    if not trainings or sum(event["event"] == "launch" for event in _events(paths)) < 2:
         return []
     rows: list[Row] = []
-    for stage in stages:
-        name = os.path.relpath(stage, paths.directory)
-        rows += [["training", name, 0], ["end", name, RunPaths(stage).checkpoints()[-1][0]]]
+    for training in trainings:
+        name = os.path.relpath(training, paths.directory)
+        rows += [["training", name, 0], ["end", name, RunPaths(training).checkpoints()[-1][0]]]
     return rows
 
 

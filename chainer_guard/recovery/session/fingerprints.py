@@ -29,7 +29,7 @@ from . import readings
 from .readings import PendingReading, Reading
 from .repeatability import Repeatability
 
-# A Fingerprint, its history, and its step. The step comes last, so that an entry which a kill has torn is of step 0.
+# A Fingerprint, its timeline, and its step. The step comes last, so that an entry which a kill has torn is of step 0.
 _ENTRY = struct.Struct("<QdqQQ")
 _SLOTS = 4096
 # By the size of the loss's type: the largest relative difference that is put down to rounding.
@@ -72,14 +72,14 @@ class Ring:
             with contextlib.suppress(OSError, ValueError):  # Then a resume is merely unverified.
                 self._memory = _map_file(path, size)
 
-    def put(self, history: int, step: int, fingerprint: tuple[int, float, int]) -> None:
-        _ENTRY.pack_into(self._memory, step % _SLOTS * _ENTRY.size, *fingerprint, history, step)
+    def put(self, timeline: int, step: int, fingerprint: tuple[int, float, int]) -> None:
+        _ENTRY.pack_into(self._memory, step % _SLOTS * _ENTRY.size, *fingerprint, timeline, step)
 
-    def after(self, history: int, iteration: int) -> dict[int, Fingerprint]:
-        """Return that history's fingerprints of the steps that follow this iteration."""
+    def after(self, timeline: int, iteration: int) -> dict[int, Fingerprint]:
+        """Return that timeline's fingerprints of the steps that follow this iteration."""
         found = {}
-        for inputs, loss, remedies, its_history, step in _ENTRY.iter_unpack(self._memory[:]):
-            if its_history == history and step > iteration:
+        for inputs, loss, remedies, its_timeline, step in _ENTRY.iter_unpack(self._memory[:]):
+            if its_timeline == timeline and step > iteration:
                 found[step] = Fingerprint(inputs, loss, remedies)
         return found
 
@@ -96,7 +96,7 @@ def _map_file(path: Path, size: int) -> mmap.mmap:
 class Verifier:
     """Records one training's steps, and says whether those that are redone go as they went before.
 
-    A history is a number that fingerprints share with the checkpoints that lead to them. Whatever makes the run go
+    A timeline is a number that fingerprints share with the checkpoints that lead to them. Whatever makes the run go
     another way, such as an edit, starts a new one.
     """
 
@@ -107,7 +107,7 @@ class Verifier:
         self._iteration = iteration
         self._remedies = remedies
         self._repeatability = repeatability
-        self.history = _new_history()
+        self.timeline = _new_timeline()
         self.thread = threading.get_ident()
         self.backward_calls = 0
         self.last_loss: float | None = None
@@ -128,13 +128,13 @@ class Verifier:
         _follow_backward()
         _verifiers.append(self)
 
-    def resumed(self, history: int | None, *, is_edited: bool, is_exact: bool, aloud: bool) -> bool:
-        """Get ready for the steps after a checkpoint of that history. Return whether there are any to compare."""
-        self._expect(history if is_exact else None, "resume")
+    def resumed(self, timeline: int | None, *, is_edited: bool, is_exact: bool, aloud: bool) -> bool:
+        """Get ready for the steps after a checkpoint of that timeline. Return whether there are any to compare."""
+        self._expect(timeline if is_exact else None, "resume")
         self._is_edited = is_edited
         self._is_aloud = aloud
-        if history and is_exact and not is_edited:
-            self.history = history
+        if timeline and is_exact and not is_edited:
+            self.timeline = timeline
         return bool(self._expected)
 
     def rolled_back(self, *, were_sound: bool) -> None:
@@ -143,18 +143,18 @@ class Verifier:
         self._latest = None
         self.last_loss = None
         self._pending.clear()
-        self._expect(self.history, "roll-back")
+        self._expect(self.timeline, "roll-back")
         if not were_sound:
             for step in list(self._expected):
                 self._ring.put(0, step, self._expected.pop(step))
 
-    def start_new_history(self) -> None:
+    def start_new_timeline(self) -> None:
         """Stop comparing, since the run goes another way from here than it went before."""
-        self.history = _new_history()
+        self.timeline = _new_timeline()
         self._expected = {}
 
-    def _expect(self, history: int | None, occasion: str) -> None:
-        self._expected = self._ring.after(history, self._iteration()) if history else {}
+    def _expect(self, timeline: int | None, occasion: str) -> None:
+        self._expected = self._ring.after(timeline, self._iteration()) if timeline else {}
         self._occasion = occasion
         self._is_edited = False
         self._compares_losses = True
@@ -190,11 +190,11 @@ class Verifier:
             self._compare(step, self._expected.pop(step), reading, remedies)
             if not self._expected:
                 self._conclude()
-        self._ring.put(self.history, step, (reading.inputs, reading.loss, remedies))
+        self._ring.put(self.timeline, step, (reading.inputs, reading.loss, remedies))
 
     def _compare(self, step: int, then: Fingerprint, now: Reading, remedies: int) -> None:
         if then.remedies != remedies or math.isfinite(then.loss) != math.isfinite(now.loss):  # A fault's doing.
-            self.start_new_history()
+            self.start_new_timeline()
         elif then.inputs and now.inputs and then.inputs != now.inputs:
             self._differs(step, "data-differs", f"its input data differ from the first time. {_OTHER_DATA}")
         elif not self._compares_losses:
@@ -230,7 +230,7 @@ class Verifier:
         else:
             events.inexact(reason, f"WARNING: the {self._occasion} isn't exact. Step {step} was redone, and {how}")
         self._matched = 0
-        self.start_new_history()
+        self.start_new_timeline()
 
     def _conclude(self) -> None:
         steps = self._matched
@@ -252,7 +252,7 @@ class Verifier:
             self._conclude()
 
 
-def _new_history() -> int:
+def _new_timeline() -> int:
     return int.from_bytes(os.urandom(6), "little") + 1
 
 

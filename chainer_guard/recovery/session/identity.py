@@ -88,7 +88,7 @@ class Identity:
     def _note_frame(self, frame: FrameType, shown: list[str], *, is_at_own_loop: bool) -> None:
         text = source.text_of(frame.f_code.co_filename)
         line = frame.f_lineno
-        self.place.append([str(frame.f_globals.get("__name__")), *text.place_of(line)])
+        self.place.append([str(frame.f_globals.get("__name__")), *text.describe_line(line)])
         loops = [loop for loop in text.loops_around(line) if not (is_at_own_loop and loop.header == line)]
         values = {name: value for name, value in frame.f_locals.items() if not str(name).startswith("__")}
         counters = {name: values[name] for loop in loops for name in sorted(loop.counters - {"_"}) if name in values}
@@ -128,9 +128,9 @@ class Identity:
 
 
 class SavedTraining(NamedTuple):
-    """A stage of the run that no training of this process has claimed."""
+    """A saved training of the run that no training of this process has claimed."""
 
-    stage: int
+    number: int
     identity: Identity
     finished: bool
 

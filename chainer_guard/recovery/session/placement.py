@@ -1,8 +1,8 @@
 """Decides which directory a Trainer or loop gets, and what it starts from.
 
 The trainings of one script share a run directory. The first saves in the directory itself, the second in `trainer-2`,
-and so on. That number is a training's *stage*. A training gets the stage of the saved one that it continues (see
-`identity.py`), or else the next free one. Checkpoints of another run that are in its way are set aside, never removed.
+and so on. A training gets the number of the saved one that it continues (see `identity.py`), or else the next free
+one. Checkpoints of another run that are in its way are set aside, never removed.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ from ..checkpoint.state import State
 from .identity import Identity, SavedTraining, match, objections
 from .ranks import Ranks
 
-# By directory, the stages that belong to earlier trainings of this process. The next one there gets another.
+# By directory, the numbers that belong to earlier trainings of this process. The next one there gets another.
 _claimed: dict[str, set[int]] = collections.defaultdict(set)
 # The directories whose trainings had all finished when an earlier start of the script failed.
 _with_work_left: set[Path] = set()
@@ -61,52 +61,52 @@ class Placement:
         self._moved: list[tuple[Path, Path, str]] = []
         self._passed_over: list[SavedTraining] = []
         if supervision is not None and options.directory is None:
-            self._take_stage(supervision.directory, after=supervision.trainers_started, is_named=False)
-            self._claimed.add(self._stage)
-            supervision.trainers_started = self._stage - 1  # Unseeded generators are seeded from the number.
+            self._take_number(supervision.directory, after=supervision.trainers_started, is_named=False)
+            self._claimed.add(self._number)
+            supervision.trainers_started = self._number - 1  # Unseeded generators are seeded from the number.
         else:
-            self._take_stage(Path(options.directory or default).absolute(), after=0, is_named=True)
-        if supervision is not None and supervision.begin_stage() == 1 and supervision.resume:
+            self._take_number(Path(options.directory or default).absolute(), after=0, is_named=True)
+        if supervision is not None and supervision.begin_training() == 1 and supervision.resume:
             resume = supervision.resume
-        self.directory = self._directory_of(self._stage)
+        self.directory = self._directory_of(self._number)
         self.source = None if isinstance(resume, bool) else os.path.abspath(resume)
         """The path that the run was started from. It is saved, so that the same command again goes on from further."""
 
-    def _take_stage(self, base: Path, *, after: int, is_named: bool) -> None:
+    def _take_number(self, base: Path, *, after: int, is_named: bool) -> None:
         """`is_named` says that the script has chosen the directory, and not `run`."""
         self._base = base
         self._claimed = _claimed[os.path.realpath(base)]
-        self._stage = max([after, *self._claimed]) + 1
-        self._stage = self._agreed_stage(is_named=is_named)
+        self._number = max([after, *self._claimed]) + 1
+        self._number = self._agreed_number(is_named=is_named)
 
-    def _directory_of(self, stage: int) -> Path:
-        return self._ranks.directory(RunPaths(self._base).stage(stage))
+    def _directory_of(self, number: int) -> Path:
+        return self._ranks.directory(RunPaths(self._base).training(number))
 
-    def _agreed_stage(self, *, is_named: bool) -> int:
-        """Return the training's stage. The first rank decides."""
+    def _agreed_number(self, *, is_named: bool) -> int:
+        """Return the training's number. The first rank decides."""
         try:
-            choice: dict[str, Any] = {"stage": self._find_stage(is_named)}
+            choice: dict[str, Any] = {"number": self._find_number(is_named)}
         except CheckpointError as refusal:
             choice = {"refusal": str(refusal)}
         choice = self._ranks.shared_about({**choice, "finished": False}) or choice
         if "refusal" in choice:
             raise CheckpointError(choice["refusal"])
-        return int(choice["stage"])
+        return int(choice["number"])
 
-    def _find_stage(self, is_named: bool) -> int:
-        """Return the stage of the saved training that this one continues, or else a new stage."""
+    def _find_number(self, is_named: bool) -> int:
+        """Return the number of the saved training that this one continues, or else a new number."""
         new = self._identity
-        in_turn = self._stage
+        in_turn = self._number
         about = self._newest_about(self._directory_of(in_turn))
         if about is not None:
             old = Identity.saved_in(about)
             if old is None or not self._is_continued(about):
                 return in_turn
             if new.has_key_of(old) and not objections(new, SavedTraining(in_turn, old, about["finished"])):
-                return in_turn  # This is the usual case, which needs no look at the other stages.
+                return in_turn  # This is the usual case, which needs no look at the other trainings.
         saved = self._saved_trainings()
         # A directory that the script names for one training says which training is meant, unless a loop reuses it.
-        if is_named and [(each.stage, each.finished) for each in saved] == [(in_turn, False)]:
+        if is_named and [(each.number, each.finished) for each in saved] == [(in_turn, False)]:
             old = saved[0].identity
             if not new.is_other_pass(old) or new.beginning == old.beginning:
                 return in_turn
@@ -116,21 +116,21 @@ class Placement:
             was_never_saved = about is None and self.run_id is not None and self._directory_of(in_turn).exists()
             if not was_never_saved:
                 self._passed_over = saved
-            return max([in_turn, *(each.stage + 1 for each in saved)])
+            return max([in_turn, *(each.number + 1 for each in saved)])
         if differences := objections(new, found):
             raise CheckpointError(self._refusal(found, differences))
-        return found.stage
+        return found.number
 
     def _saved_trainings(self) -> list[SavedTraining]:
         """Return this run's saved trainings that no training of this process has claimed."""
         saved = []
-        for stage in RunPaths(self._base).stage_numbers():
-            if stage in self._claimed:
+        for number in RunPaths(self._base).training_numbers():
+            if number in self._claimed:
                 continue
-            about = self._newest_about(self._directory_of(stage))
+            about = self._newest_about(self._directory_of(number))
             identity = Identity.saved_in(about or {})
             if about is not None and identity is not None and self._is_continued(about):
-                saved.append(SavedTraining(stage, identity, about["finished"]))
+                saved.append(SavedTraining(number, identity, about["finished"]))
         return saved
 
     def _is_of_this_run(self, about: dict[str, Any] | None) -> bool:
@@ -146,7 +146,7 @@ class Placement:
         return not about["finished"] or (self.run_id is None and self._script_unfinished())
 
     def _refusal(self, saved: SavedTraining, differences: list[str]) -> str:
-        directory = self._directory_of(saved.stage)
+        directory = self._directory_of(saved.number)
         return (
             f"The training at {self._identity.label} may or may not be the one that is saved in {directory}. They "
             f"differ in: {', '.join(sorted(differences))}. Nothing was loaded.\nIf it is another, as when the script "
@@ -161,10 +161,10 @@ class Placement:
         if not last.finished:
             message = (
                 f"the training at {new.label} starts from zero: it isn't the unfinished one of {last.identity.label}, "
-                f"which stays in {self._directory_of(last.stage)}."
+                f"which stays in {self._directory_of(last.number)}."
             )
-            events.warning(message, once=f"passed over {last.stage}")
-        elif last.stage == self._stage - 1:
+            events.warning(message, once=f"passed over {last.number}")
+        elif last.number == self._number - 1:
             events.warning(
                 f"the script has skipped the finished training of {last.identity.label}, and so its random draws. "
                 f"Unless each training is seeded, as with numpy.random.seed(k), the one at {new.label} isn't exact, "
@@ -172,19 +172,19 @@ class Placement:
             )
 
     def note_finished(self) -> None:
-        """Note that the training has come to its end, so that the next one in this directory gets another stage."""
-        self._claimed.add(self._stage)
+        """Note that the training has come to its end, so that the next one in this directory gets another number."""
+        self._claimed.add(self._number)
         if self.run_id is None:
             atexit.register(self._note_uncaught_exception, os.getpid())
 
-    def note_work_owed(self) -> None:
+    def note_script_unfinished(self) -> None:
         """Note that training is over, but the script didn't reach its end. The next start must not train again."""
         with contextlib.suppress(OSError):  # The checkpoints couldn't be written there either, which has been said.
             RunPaths(self._base).script_unfinished.touch()
 
     def _note_uncaught_exception(self, pid: int) -> None:
         if pid == os.getpid() and hasattr(sys, "last_value") and not hasattr(sys, "ps1"):
-            self.note_work_owed()
+            self.note_script_unfinished()
 
     def _script_unfinished(self) -> bool:
         """Return whether the script's last start, without `run`, ended before the script did."""
@@ -192,7 +192,7 @@ class Placement:
             with contextlib.suppress(OSError):  # There is no such note.
                 RunPaths(self._base).script_unfinished.unlink()
                 _with_work_left.add(self._base)
-        if any(self._was_interrupted(directory) for directory in self._later_stages()):
+        if any(self._was_interrupted(directory) for directory in self._later_directories()):
             _with_work_left.add(self._base)
         return self._base in _with_work_left
 
@@ -240,18 +240,18 @@ class Placement:
                 return fileformat.read_about(path)
         return None
 
-    def _later_stages(self) -> list[Path]:
-        return [self._ranks.directory(stage) for stage in RunPaths(self._base).stages(after=self._stage)]
+    def _later_directories(self) -> list[Path]:
+        return [self._ranks.directory(later) for later in RunPaths(self._base).trainings(after=self._number)]
 
     def _set_aside(self, label: str) -> None:
-        """Move the checkpoints of this stage and of the later ones out of the way."""
-        stages = [RunPaths(directory) for directory in [self.directory, *self._later_stages()]]
-        if not any(stage.checkpoints() for stage in stages):
+        """Move the checkpoints of this training and of the later ones out of the way."""
+        trainings = [RunPaths(directory) for directory in [self.directory, *self._later_directories()]]
+        if not any(training.checkpoints() for training in trainings):
             return
-        for stage in stages:
-            target = stage.set_aside(label, only_checkpoints=self.run_id is not None)
+        for training in trainings:
+            target = training.set_aside(label, only_checkpoints=self.run_id is not None)
             if target is not None:
-                self._moved.append((stage.directory, target, label))
+                self._moved.append((training.directory, target, label))
 
     @contextlib.contextmanager
     def making_room(self) -> Iterator[None]:
@@ -268,8 +268,8 @@ class Placement:
 
 
 def next_directory(base: Path) -> Path:
-    """Return where the next training goes, unless it turns out to continue another stage."""
-    return RunPaths(base).stage(max(_claimed[os.path.realpath(base)], default=0) + 1)
+    """Return where the next training goes, unless it turns out to continue a saved one."""
+    return RunPaths(base).training(max(_claimed[os.path.realpath(base)], default=0) + 1)
 
 
 def _read_source(path: Path, ranks: Ranks) -> Origin:

@@ -87,8 +87,8 @@ class Resumption:
         is_exact = not findings.inexact
         is_rehearsed = bool(state.about.get("rehearsed")) and self._is_supervised
         aloud = is_rehearsed or not self._is_supervised  # Otherwise the closing summary says it.
-        history = state.about.get("history")
-        can_compare = self._stepper.verifier.resumed(history, is_edited=self.is_edited, is_exact=is_exact, aloud=aloud)
+        timeline = state.about.get("history")
+        can_compare = self._stepper.verifier.resumed(timeline, is_edited=self.is_edited, is_exact=is_exact, aloud=aloud)
         if is_rehearsed and is_exact and not (can_compare or self.is_finished):
             journal.say("the rehearsal can't verify this resume: no step that is redone has called `backward`.")
 

@@ -99,7 +99,7 @@ class Session:
     def locate(self, setup: Setup | None = None, which: Identity | None = None) -> Origin | None:
         """Do the first half of `open`. If the first step has passed, the arguments must be from before it."""
         with self._closed_on_error():
-            self._place(which)
+            self._choose_directory(which)
             return self._locate(setup)
 
     def start(self, origin: Origin | None) -> bool:
@@ -115,7 +115,7 @@ class Session:
             self.close()
             raise
 
-    def _place(self, which: Identity | None) -> None:
+    def _choose_directory(self, which: Identity | None) -> None:
         """Work out which of the run's trainings this is, and so which directory it has."""
         if which is None:
             self._objects.find_variables(values_of(self._roots()))
@@ -323,7 +323,7 @@ class Session:
             source=self.placement.source,
             ranks=self.ranks.size,
             rehearsed=self._rehearsal is not None,
-            history=self._verifier and self._verifier.history,
+            history=self._verifier and self._verifier.timeline,
             **self._objects.repeatability.describe(),
             **self.about,
         )
@@ -436,7 +436,7 @@ class Session:
         heartbeat.cells[heartbeat.HAS_FINISHED] = 1
         self.release()
         if self.stop_requests.pending:
-            self.placement.note_work_owed()
+            self.placement.note_script_unfinished()
             self.stop_requests.deliver()
 
     def suspend(self) -> None:

@@ -59,7 +59,7 @@ class ModuleText:
     def loops_around(self, line: int) -> list[EnclosingLoop]:
         return [loop for loop in self._loops if line in loop.lines]
 
-    def place_of(self, line: int) -> tuple[str, int, int]:
+    def describe_line(self, line: int) -> tuple[str, int, int]:
         """Return a line's digest, which of its like it is, and how many there are. Other lines may come and go."""
         if not 0 < line <= len(self.lines):
             return "", line, 0

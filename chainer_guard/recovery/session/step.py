@@ -118,7 +118,7 @@ class Stepper:
         remedy = healer.remedies.get(self._place)
         if remedy is not None and remedy.bad_batch is not None:
             remedy.bad_batch.skip()
-            self.verifier.start_new_history()  # The later steps may have been taken before, with that batch's NaN.
+            self.verifier.start_new_timeline()  # The later steps may have been taken before, with that batch's NaN.
             healer.skips_in_a_row += 1
             return False
 

@@ -91,7 +91,7 @@ class _Capture(Encoder):
 
     def run(self, roots: Roots) -> State:
         for name, link in roots.get("model", {}).items():
-            for path, part in members.places_in(link, child_path("model", name)):
+            for path, part in members.parts_of(link, child_path("model", name)):
                 self._paths.setdefault(id(part), path)
         self.setup.graphs.clear()
         try:

@@ -82,13 +82,13 @@ def cells_of(function: Any) -> dict[int, Any]:
     return values
 
 
-def places_in(link: chainer.Link, path: str) -> Iterator[tuple[str, Any]]:
+def parts_of(link: chainer.Link, path: str) -> Iterator[tuple[str, Any]]:
     """Yield a link's parts with their proper paths, which any other references to them point at."""
     yield path, link
     for name in sorted(link._params):
         yield child_path(path, name), vars(link)[name]
     for name, child in children_of(link):
-        yield from places_in(child, child_path(path, name))
+        yield from parts_of(child, child_path(path, name))
 
 
 def form_of(link: chainer.Link) -> str:

@@ -85,7 +85,7 @@ class Restore(Decoder):
 
     def _fix_roots(self, tree: dict[str, Any], roots: Roots) -> None:
         for name, link in roots.get("model", {}).items():
-            for path, part in members.places_in(link, child_path("model", name)):
+            for path, part in members.parts_of(link, child_path("model", name)):
                 self._objects[path] = part
                 self._fix(part, path)
         for root, group in roots.items():

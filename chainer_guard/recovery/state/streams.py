@@ -111,7 +111,7 @@ def _describe_generator(generator: Any) -> Description | None:
     description = {
         "kind": "generator",
         "function": frame.f_code.co_name,
-        "at": _place(generator),
+        "at": _paused_at(generator),
         "parts": tuple(_without_progress_bar(cell[0]) for cell in _loop_cells(generator)),
         "variables": variables,
     }
@@ -124,7 +124,7 @@ def _has_started(generator: Any) -> bool:
     return inspect.getgeneratorstate(generator) != inspect.GEN_CREATED
 
 
-def _place(generator: Any) -> str:
+def _paused_at(generator: Any) -> str:
     """Name the `yield` at which a generator waits. The name still holds when lines above the function move."""
     if not _has_started(generator):
         return "start"
@@ -284,11 +284,11 @@ def pass_over(stream: Any, count: int) -> None:
     collections.deque(itertools.islice(stream, count), maxlen=0)
 
 
-def advance_to(generator: Any, place: str, function: str | None, most_items: int) -> None:
+def advance_to(generator: Any, at: str, function: str | None, most_items: int) -> None:
     """Run a generator until it waits where the saved one did. The restore then undoes what it did on the way."""
     if type(generator) is not types.GeneratorType:
         raise OutOfReach
-    if place == "end":
+    if at == "end":
         generator.close()
         return
     if generator.gi_running or function not in (None, generator.gi_code.co_name):
@@ -296,9 +296,9 @@ def advance_to(generator: Any, place: str, function: str | None, most_items: int
     for _ in range(most_items):
         if generator.gi_frame is None:
             break
-        if _place(generator) == place:
+        if _paused_at(generator) == at:
             return
-        if place == "start":
+        if at == "start":
             break
         next(generator, None)
     raise OutOfReach

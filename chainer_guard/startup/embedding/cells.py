@@ -29,7 +29,7 @@ from . import folders
 
 # With these, the passes leave magics alone, and look at run time whether an earlier cell has bound a name like `input`.
 _UNKNOWN_NAMES = ("from IPython import get_ipython", "from earlier_cells import *")
-_HISTORY_FILE = "notebook_cells.py"
+_CELLS_FILE = "notebook_cells.py"
 
 
 def load(shell: Any) -> None:
@@ -46,7 +46,7 @@ class _LiveCells:
         self._stock_parse = compiler.ast_parse
         self._stock_name = compiler.get_code_name
         self._scratch = tempfile.TemporaryDirectory(prefix="chainer-guard-cells-")
-        self._history = ""
+        self._cells_so_far = ""
         self._imports: dict[str, None] = {}
         self._given = settings.of_folder(Path(folder))
         self._has_seen_python_3 = False
@@ -92,7 +92,7 @@ class _LiveCells:
             cell = self._parse_with_context(source, filename)
         except SyntaxError:
             return self._stock_parse(source, filename, symbol)  # IPython's own error names the right line.
-        self._history += source + "\n"
+        self._cells_so_far += source + "\n"
         self._learn_from(cell)
         if not filename.startswith("<"):
             self._cover(filename, self._era)
@@ -120,9 +120,9 @@ class _LiveCells:
             self._has_seen_python_3 = True
             journal.say("This cell is Python 3, so the cells that follow run as Python 3 too.")
             return
-        history_file = Path(self._scratch.name, _HISTORY_FILE)
-        history_file.write_text(self._history, encoding="utf-8")
-        decision = project.survey([str(history_file)], *self._given).decision
+        cells_file = Path(self._scratch.name, _CELLS_FILE)
+        cells_file.write_text(self._cells_so_far, encoding="utf-8")
+        decision = project.survey([str(cells_file)], *self._given).decision
         found = decision.era
         era = known._replace(age=max(known.age, found.age))
         if found.python == 2 and not self._has_seen_python_3:
@@ -161,7 +161,7 @@ def _repair_folder(folder: str) -> ProjectEras:
 
 def _explain(decision: ProjectEras) -> None:
     """Say which releases were guessed. A kernel has no flags, and the user has never seen the file of its cells."""
-    text = re.sub(rf"{_HISTORY_FILE}:\d+", "a cell", decision.explanation)
+    text = re.sub(rf"{_CELLS_FILE}:\d+", "a cell", decision.explanation)
     if text:
         journal.say(re.sub(r"(--python|--chainer)(, --chainer)? or ", "A ", text))
 

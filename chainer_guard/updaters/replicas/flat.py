@@ -40,8 +40,8 @@ class FlatLayout:
         found = [entry for entry in _arrays(links) if isinstance(entry[2], device.xp.ndarray)]
         trained = {id(parameter) for parameter in model.params()}
         learning = [(link, name, array) for link, name, array in found if id(vars(link)[name]) in trained]
-        self.state, self.state_size = _place(found, lambda array: array.nbytes)
-        self.gradients, self.gradient_size = _place(learning, lambda array: array.size)
+        self.state, self.state_size = _lay_out(found, lambda array: array.nbytes)
+        self.gradients, self.gradient_size = _lay_out(learning, lambda array: array.size)
         wide = any(slot.dtype == numpy.float64 for slot in self.gradients)
         self.gradient_dtype = numpy.dtype(numpy.float64 if wide else numpy.float32)
 
@@ -114,7 +114,7 @@ def _arrays(links: Iterable[chainer.Link]) -> Iterator[tuple[Any, str, Any]]:
                 yield link, name, attributes[name]
 
 
-def _place(arrays: list[tuple[Any, str, Any]], length: Callable[[Any], int]) -> tuple[list[ArraySlot], int]:
+def _lay_out(arrays: list[tuple[Any, str, Any]], length: Callable[[Any], int]) -> tuple[list[ArraySlot], int]:
     slots = []
     end = 0
     for link, name, array in arrays:

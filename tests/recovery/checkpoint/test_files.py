@@ -101,7 +101,7 @@ def test_a_later_format_is_refused_and_left_alone(out):
 
 
 def test_a_file_of_version_1_resumes_for_ever(tmp_path):
-    """Never regenerate the file. It is iteration 7 of this run, with an extension owed."""
+    """Never regenerate the file. It is iteration 7 of this run, with an extension yet to run."""
     options = {"model": "lstm", "optimizer": "Adam", "shift": "exponential", "iterator": "guarded"}
     resumed = runs.train(tmp_path / "a", guard={"resume": VERSION_1}, **options)
     expected = runs.train(tmp_path / "b", guard=False, **options)

@@ -1,4 +1,4 @@
-"""Trainings that a shell script or a driver starts as other processes."""
+"""Trainings that a shell script or a Python script starts as other processes."""
 
 import hashlib
 import json
@@ -77,9 +77,9 @@ def test_a_shell_script_ends_the_same_after_a_kill_and_a_stop(folder, tmp_path_f
 
 
 @pytest.mark.slow
-def test_a_driver_sees_only_the_final_status_and_only_its_failed_child_runs_again(folder):
+def test_a_python_job_sees_only_the_final_status_and_only_its_failed_child_runs_again(folder):
     folder.write(
-        "driver.py",
+        "job.py",
         "import os, subprocess, sys\n"
         "options = {'env': {**os.environ, 'PYTHONPATH': '.'}, 'stdout': subprocess.PIPE, 'text': True}\n"
         "for _ in range(3):\n"
@@ -87,14 +87,14 @@ def test_a_driver_sees_only_the_final_status_and_only_its_failed_child_runs_agai
         "    print(done.returncode, done.stdout.strip())",
     )
     # The second command continues the first trial. That gets no further, so the third begins another.
-    first = folder.run("--max-restarts", 0, "driver.py", faults="a3:kill*2", check=False)
+    first = folder.run("--max-restarts", 0, "job.py", faults="a3:kill*2", check=False)
     assert len(folder.fired) == 2 and first.returncode == 1
     assert [line.split()[0] for line in first.stdout.splitlines()] == ["-9", "-9", "0"]
     assert "the script came to its end, but `member.py a` failed" in first.stderr
     steps = folder.text("steps")
 
-    folder.write("driver.py", folder.text("driver.py").replace("range(3)", "range(2)"))
-    again = folder.run("--max-restarts", 0, "driver.py")
+    folder.write("job.py", folder.text("job.py").replace("range(3)", "range(2)"))
+    again = folder.run("--max-restarts", 0, "job.py")
     assert folder.text("steps")[len(steps) :].split().count("a8") == 1
     assert again.stdout.splitlines()[1] == first.stdout.splitlines()[2]
     assert len(set(again.stdout.splitlines())) == 2  # Repeated trials have their own seeds.
@@ -174,14 +174,14 @@ os.system(sys.executable + " member.py c --out " + out + "/c &")
 
 
 @pytest.mark.slow
-def test_a_driver_with_parallel_and_background_children_resumes_only_the_unfinished(folder):
-    folder.write("driver.py", PARALLEL)
-    with folder.start("driver.py", faults="c4:signal") as job:
+def test_a_python_job_with_parallel_and_background_children_resumes_only_the_unfinished(folder):
+    folder.write("job.py", PARALLEL)
+    with folder.start("job.py", faults="c4:signal") as job:
         folder.waiting_child()
         job.terminate()
         job.wait()
     steps = folder.text("steps")
-    assert "finished: 3 of 3 children finished" in folder.run("driver.py").stderr
+    assert "finished: 3 of 3 children finished" in folder.run("job.py").stderr
     assert folder.text("steps")[len(steps) :].split() == ["c5", "c6", "c7", "c8"]
     (out,) = folder.path.glob("sweep-*")
     assert (out / "statuses").read_text() == "a 0\nb 0\n" and len(list(out.glob("*/model.npz"))) == 3
@@ -215,10 +215,10 @@ def test_the_shell_shuffles_its_data_the_same_way_after_an_interruption(folder):
     assert all(sorted(map(int, line.split())) == list(range(1, 31)) for line in first)
 
 
-def test_a_driver_in_python_2_starts_the_guard_s_python_by_its_old_name(folder):
+def test_a_job_in_python_2_starts_the_guard_s_python_by_its_old_name(folder):
     folder.write("tool.py", "print 7 / 2")
-    folder.write("driver.py", "import os\nprint os.system('python2.7 tool.py')")
-    assert folder.run("driver.py").stdout.split() == ["3", "0"]
+    folder.write("job.py", "import os\nprint os.system('python2.7 tool.py')")
+    assert folder.run("job.py").stdout.split() == ["3", "0"]
 
 
 ONE_FOLDER = """
@@ -237,14 +237,14 @@ CHILD = 'subprocess.run([sys.executable, "member.py", "c"])'
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("keep", "last"), [(COPY, CHILD), (MOVE, CHILD), (COPY, "import member")])
-def test_a_restarted_driver_finds_each_child_s_own_file_at_a_path_that_they_share(folder, keep, last):
-    folder.write("driver.py", ONE_FOLDER.format(keep=keep, last=last))
-    with folder.start("driver.py", faults="c4:signal") as job:
+def test_a_restarted_job_finds_each_child_s_own_file_at_a_path_that_they_share(folder, keep, last):
+    folder.write("job.py", ONE_FOLDER.format(keep=keep, last=last))
+    with folder.start("job.py", faults="c4:signal") as job:
         folder.waiting_child()
         job.terminate()
         job.wait()
         first = job.stdout.read().split()
-    again = folder.run("driver.py")
+    again = folder.run("job.py")
     assert again.stdout.split()[:2] == first[:2] and len(set(first[:2])) == 2 and "WARNING" not in again.stderr
     assert [hashlib.sha256((folder.path / f"{name}.npz").read_bytes()).hexdigest() for name in "ab"] == first[:2]
 

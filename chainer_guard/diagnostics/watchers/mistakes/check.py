@@ -39,10 +39,10 @@ class MistakeCheck:
         self.watched = watched
         self.is_done = False
 
-    def warn(self, place: str, message: str) -> None:
+    def warn(self, prefix: str, message: str) -> None:
         """Tell the user of the mistake, and end this check."""
         self.is_done = True
-        reporting.warn(self.name, place, message)
+        reporting.warn(self.name, prefix, message)
 
     def started(self) -> None:
         """The first step is about to run. In an unedited loop, it has just run."""

@@ -13,7 +13,7 @@ import chainer
 from chainer.training import extensions
 
 from ....core.source.names import last_name
-from . import places, prediction, probes
+from . import prediction, probes, user_lines
 from .check import MistakeCheck, Watched
 
 # Scoring counts as an evaluation if it covers as many samples as this many training batches.
@@ -44,7 +44,7 @@ class EndlessEvaluation(MistakeCheck):
         iterator = iterators.get("main")
         if getattr(iterator, "repeat", False) is True and _reads_to_the_end(evaluator):
             self.warn(
-                places.mentioning(rf"(?<!class )\b{type(evaluator).__name__}\("),
+                user_lines.mentioning(rf"(?<!class )\b{type(evaluator).__name__}\("),
                 f"the extension {name!r} will never finish, because its iterator repeats. "
                 f"Make that {type(iterator).__name__} with repeat=False.",
             )
@@ -108,7 +108,7 @@ class TrainingModeEvaluation(MistakeCheck):
         self._scored_samples = 0
         self._last_labels: Callable[[], Any] = lambda: None
         # The line that was running when enough samples had been scored for an evaluation.
-        self._place: str | None = None
+        self._prefix: str | None = None
 
     def used_training_mode(self, x: object) -> None:
         if probes.is_mode_chosen():
@@ -138,8 +138,8 @@ class TrainingModeEvaluation(MistakeCheck):
             self._scored_samples += current.samples
         allows_weak_references = bool(type(labels).__weakrefoffset__)
         self._last_labels = weakref.ref(labels) if allows_weak_references else lambda: None
-        if self._place is None and self._is_enough_for_evaluation(self._scored_samples):
-            self._place = places.running(skipping=("forward", "__call__"))
+        if self._prefix is None and self._is_enough_for_evaluation(self._scored_samples):
+            self._prefix = user_lines.running(skipping=("forward", "__call__"))
 
     def _is_enough_for_evaluation(self, samples: int) -> bool:
         return self._training_pass is not None and samples >= _MIN_EVALUATED_BATCHES * self._training_pass.samples
@@ -147,12 +147,12 @@ class TrainingModeEvaluation(MistakeCheck):
     def before_backward(self) -> None:
         scored = [each for each in self._passes if each.samples]
         thrown_away = [each for each in scored if each.is_thrown_away()]
-        if self._training_pass and self._place is not None and self._plain_steps >= _MIN_PLAIN_STEPS:
+        if self._training_pass and self._prefix is not None and self._plain_steps >= _MIN_PLAIN_STEPS:
             # A pass with more layers than the training's own has run the model several times for one score.
             samples = sum(each.samples for each in thrown_away if each.layers <= self._training_pass.layers)
             if self._is_enough_for_evaluation(samples):
                 self.warn(
-                    self._place,
+                    self._prefix,
                     "this evaluation runs dropout or batch normalisation in training mode, which distorts its scores. "
                     "Put it inside `with chainer.using_config('train', False):`.",
                 )

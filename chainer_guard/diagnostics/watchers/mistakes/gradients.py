@@ -8,7 +8,7 @@ from typing import Any, Callable, Iterator
 import chainer
 from chainer import optimizer_hooks
 
-from . import places
+from . import user_lines
 from .check import FIRST_STEPS, MistakeCheck, Watched
 
 # How many updates in a row must find an old gradient before we warn.
@@ -65,7 +65,7 @@ class UnclearedGradients(MistakeCheck):
             if len(updates) == _UNCLEARED_UPDATES:
                 model = type(optimizer.target).__name__
                 self.warn(
-                    places.running(),
+                    user_lines.running(),
                     f"gradients, such as that of {model}{path}, are not cleared between updates, so each update "
                     "applies all the earlier ones again. Call the model's cleargrads() before this backward().",
                 )
@@ -119,7 +119,7 @@ class ScaledHook(MistakeCheck):
         rules = [each.update_rule for each in scaled if each.update_rule._fp32_param is None]
         if any(isinstance(hook, optimizer_hooks.WeightDecay) for rule in rules for hook in _hooks(rule)):
             self.warn(
-                places.mentioning(r"WeightDecay\("),
+                user_lines.mentioning(r"WeightDecay\("),
                 f"WeightDecay on a parameter's update_rule is multiplied by {factor}. "
                 "Add it with optimizer.add_hook() instead.",
             )
@@ -130,7 +130,7 @@ class ScaledHook(MistakeCheck):
             if isinstance(hook, _HOOKS_FOR_UNSCALED_GRADIENTS) and not allows_for_scale:
                 name = type(hook).__name__
                 self.warn(
-                    places.mentioning(rf"{name}\("),
+                    user_lines.mentioning(rf"{name}\("),
                     f"{name} sees gradients that are multiplied by {factor}, so its setting is in effect divided by "
                     "that. Use a fixed scale, and multiply the setting by it.",
                 )

@@ -10,7 +10,7 @@ import chainer
 import numpy
 from chainer import initializers
 
-from . import places
+from . import user_lines
 from .check import FIRST_STEPS, MistakeCheck, Watched
 
 _Part = Union[chainer.Link, chainer.Parameter]
@@ -98,7 +98,7 @@ class UntrainedLayer(MistakeCheck):
             )
         else:
             why = "it isn't registered, so it isn't saved either. Assign it inside `with self.init_scope():`."
-        self.warn(places.assigning(owner, name), f"the model uses {names} but never trains it: {why}")
+        self.warn(user_lines.assigning(owner, name), f"the model uses {names} but never trains it: {why}")
 
 
 def _without_update_rules(links: list[chainer.Link]) -> Iterator[_Attribute]:

@@ -8,7 +8,7 @@ from typing import Mapping, SupportsFloat
 
 import chainer
 
-from . import places
+from . import user_lines
 from .check import MistakeCheck, Watched
 
 # A loss has exploded if it is this many times its first value, in this many samples in a row.
@@ -55,7 +55,7 @@ class ExplodedLoss(MistakeCheck):
         if self._high_samples == _SAMPLES_IN_A_ROW:
             classes = "|".join(type(optimizer).__name__ for optimizer in self.watched.gradient_methods())
             self.warn(
-                places.mentioning(rf"\b(?:{classes})\("),
+                user_lines.mentioning(rf"\b(?:{classes})\("),
                 f"{key} has grown from {self._first_loss():.3g} to {losses[key]:.3g}: training has diverged. Lower "
                 "the learning rate, scale the inputs, or add the hook chainer.optimizer_hooks.GradientClipping.",
             )

@@ -22,7 +22,7 @@ from typing import Sequence
 from ....core import backward, hooks
 from ....core.source import ownership
 from ..errors import warn_on_error
-from . import places, reporting
+from . import reporting, user_lines
 
 NAME = "training-mode"
 
@@ -42,7 +42,7 @@ class _PredictionCheck:
     def __init__(self) -> None:
         self._listening_to_layers = contextlib.ExitStack()
         self._listening_to_backward = contextlib.ExitStack()
-        self._place = ""
+        self._prefix = ""
         self._has_forked = False
 
     def start(self) -> None:
@@ -66,24 +66,24 @@ class _PredictionCheck:
     def _used_training_mode(self) -> None:
         from . import probes
 
-        if probes.is_mode_chosen() or places.is_in_constructor():
+        if probes.is_mode_chosen() or user_lines.is_in_constructor():
             return
         self._listening_to_layers.close()
         with warn_on_error(f"check for the mistake {NAME}"):
-            self._place = places.running(skipping=("forward", "__call__")) or places.running()
+            self._prefix = user_lines.running(skipping=("forward", "__call__")) or user_lines.running()
             if not _may_train():
                 self._warn()
 
     def _at_exit(self) -> None:
         has_failed = hasattr(sys, "last_value")
-        if self._place and not has_failed and not self._has_forked and not _has_trained():
+        if self._prefix and not has_failed and not self._has_forked and not _has_trained():
             self._warn()
 
     def _warn(self) -> None:
         self._stop()
         reporting.warn(
             NAME,
-            self._place,
+            self._prefix,
             "this prediction runs dropout or batch normalisation in training mode, so its results are random or "
             "depend on the rest of the batch. Put it inside `with chainer.using_config('train', False):`. "
             "In a model for Chainer 1, pass train=False or test=True.",

@@ -11,9 +11,9 @@ from ....core.rundir import events
 _VARIABLE = "CHAINER_GUARD_WARN"
 
 
-def warn(name: str, place: str, message: str) -> None:
-    """Warn of the mistake with this name, once in a run. `place` comes from one of the functions in `places`."""
-    events.warning(f"{place}{message} ({_VARIABLE}=-{name} hides this.)", once=place + message)
+def warn(name: str, prefix: str, message: str) -> None:
+    """Warn of the mistake with this name, once in a run. `prefix` comes from one of the functions in `user_lines`."""
+    events.warning(f"{prefix}{message} ({_VARIABLE}=-{name} hides this.)", once=prefix + message)
 
 
 def is_wanted(name: str) -> bool:

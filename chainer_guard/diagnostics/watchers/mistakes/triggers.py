@@ -10,7 +10,7 @@ from typing import Any, Iterator
 from chainer.training import Trainer, Updater, extensions, triggers
 
 from ....core.source.ownership import is_stock
-from . import places
+from . import user_lines
 from .check import FIRST_STEPS, MistakeCheck, Watched
 
 _FIRE_ONCE_A_STEP = {
@@ -46,7 +46,7 @@ class SharedTrigger(MistakeCheck):
             if id(clock) in first_users:
                 kind = type(trigger).__name__
                 self.warn(
-                    places.mentioning(rf"\b{kind}\("),
+                    user_lines.mentioning(rf"\b{kind}\("),
                     f"{first_users[id(clock)]} and {user} share one {kind}, which fires only for the first that asks "
                     "it. Make one for each.",
                 )
@@ -142,7 +142,7 @@ class UnreportedKey(MistakeCheck):
                 subject = f"{reader} will never stop the run: it" if stops_the_run else reader
                 suggestions = ", ".join((similar or reported)[:_MAX_KEYS_SHOWN])
                 self.warn(
-                    places.mentioning(rf"['\"]{re.escape(key)}['\"]"),
+                    user_lines.mentioning(rf"['\"]{re.escape(key)}['\"]"),
                     f"{subject} reads {key!r}, which nothing has reported. Use a key that is reported: {suggestions}.",
                 )
                 return

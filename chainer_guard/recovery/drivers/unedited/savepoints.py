@@ -19,7 +19,7 @@ from ...state.kinds import qualified_name
 from ...state.scopes import reached_from, saves_itself
 from ...state.unsaved import set_alarm
 from ...state.variables import is_read_later
-from .stack import LoopStack, place_of
+from .stack import LoopStack, line_of
 
 _MAX_NAMED_VARIABLES = 4
 # The user is told that an inner loop is saved only as a whole if it is this long. A short one loses little.
@@ -100,7 +100,7 @@ class SavePoints:
         self.unfit.add(loop.site.name)
         if loop.passes == _PASSES_WORTH_A_WARNING:
             message = (
-                f"the loop at {place_of(loop)} isn't saved between its passes, because {reason}. "
+                f"the loop at {line_of(loop)} isn't saved between its passes, because {reason}. "
                 "A crash loses all its passes so far."
             )
             events.warning(message, once=message)
@@ -137,11 +137,11 @@ class SavePoints:
 
     def _fall_back(self, reason: str, *, can: bool) -> None:
         """Say what can't be saved at this head. Unless it `can` be left to an outer one, it is used all the same."""
-        outermost = place_of(self._stack.outermost)
+        outermost = line_of(self._stack.outermost)
         if can:
             self.unfit.add(self._stack.innermost.site.name)
             events.warning(
-                f"the loop at {place_of(self._stack.innermost)} can't be saved between its passes, because of "
+                f"the loop at {line_of(self._stack.innermost)} can't be saved between its passes, because of "
                 f"{reason}. A crash loses up to one whole pass of the loop at {outermost}."
             )
         elif not self.left_out:

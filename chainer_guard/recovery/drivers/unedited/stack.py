@@ -71,7 +71,7 @@ class LoopStack:
             position.loop.iterator = iterators.get(str(depth), position.loop.iterator)
 
 
-def place_of(loop: OpenLoop) -> str:
+def line_of(loop: OpenLoop) -> str:
     """Return a loop's file and line, for messages."""
     file = os.path.relpath(loop.frame.f_code.co_filename) if loop.frame else ""
     return f"{file}:{loop.site.line}"

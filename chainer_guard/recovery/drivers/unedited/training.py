@@ -36,7 +36,7 @@ from ...state.variables import locals_of
 from .openings import FirstValues, lend_weights
 from .optimizers import OptimizerRegistry, of_class
 from .savepoints import SavePoints
-from .stack import LoopStack, place_of
+from .stack import LoopStack, line_of
 
 ABOUT = "loop"
 """The key under which a checkpoint's description names the loop."""
@@ -230,7 +230,7 @@ class LoopTraining:
         loop, saved = self.stack.outermost, state.about.get(ABOUT)
         if not saved or saved[0] != site or loop.passes:
             raise CheckpointError(
-                f"{origin.path} was not saved in the loop at {place_of(loop)}. Undo the change to that loop's "
+                f"{origin.path} was not saved in the loop at {line_of(loop)}. Undo the change to that loop's "
                 "variable or function, or start from zero with `chainer-guard run --fresh`."
             )
         progress = plain_value(state, "progress", "loops", self._setup)
@@ -272,12 +272,12 @@ class LoopTraining:
         if not outputs.tracker.is_edited:
             raise CheckpointError(
                 f"The restart didn't come to the step that {self._destination[0].path} was saved at: the loop at "
-                f"{place_of(loop)} has ended or moved on before it. Its data may have changed, or a statement on the "
+                f"{line_of(loop)} has ended or moved on before it. Its data may have changed, or a statement on the "
                 "way may depend on the weights. No file was changed. Undo that change to go on, or start "
                 "from zero with `chainer-guard run --fresh`."
             )
         self._restore()
-        events.inexact("resume", f"WARNING: the loop at {place_of(loop)} no longer leads to where the run was saved.")
+        events.inexact("resume", f"WARNING: the loop at {line_of(loop)} no longer leads to where the run was saved.")
 
     def _restore(self) -> None:
         origin, state = self._destination

@@ -150,7 +150,7 @@ def _count_loose_step() -> None:
 
 def _loops_on_record(supervision: Supervision) -> list[Any]:
     """The loops that this run's checkpoints were saved in, or that of the one that it is to start from."""
-    directories, files = RunPaths(supervision.directory).stages(), []
+    directories, files = RunPaths(supervision.directory).trainings(), []
     if supervision.resume is not None:
         directories.append(paths.run_directory_at(supervision.resume))
         files.append(supervision.resume)

@@ -51,9 +51,9 @@ class Trainer:
             for number in range(self.steps):
                 self.step(number)
             return
-        stage = run.begin_stage()
-        self.file = f"{run.directory}-snapshot-{stage}"
-        outputs.tracker.approach(RunPaths(run.directory).stage(stage), f"training {stage}", str(self.seen))
+        number = run.begin_training()
+        self.file = f"{run.directory}-snapshot-{number}"
+        outputs.tracker.approach(RunPaths(run.directory).training(number), f"training {number}", str(self.seen))
         with run.in_session():
             moment, is_finished = self.load()
             outputs.tracker.start(self.number, moment, is_finished=is_finished)

@@ -7,7 +7,7 @@ from chainer_guard.core.rundir import heartbeat, supervision
 import mishaps
 
 mishaps.strike("setup")
-supervision.of_process().begin_stage()
+supervision.of_process().begin_training()
 for step in range(int(sys.argv[1]) if sys.argv[1:] else 10):
     heartbeat.beat(heartbeat.STEP, step)
     mishaps.strike(step)

@@ -10,7 +10,7 @@ from types import FrameType
 from typing import NamedTuple
 
 from ..core.source import ownership
-from ..core.system.places import place
+from ..core.system.line_names import line_name
 
 _REFERENCE_MODELS = os.path.join(os.path.dirname(os.path.dirname(__file__)), "models", "")
 
@@ -22,7 +22,7 @@ class CodeLine(NamedTuple):
     number: int
 
     def __str__(self) -> str:
-        return place(os.path.basename(self.file), self.number)
+        return line_name(os.path.basename(self.file), self.number)
 
     def text(self, offset: int = 0) -> str:
         """Return the source of this line, or of the one that is `offset` lines further down."""

@@ -1,4 +1,4 @@
-"""Finds the user's line for a warning. A place is the warning's prefix, such as "train.py:7: ", or is empty."""
+"""Finds the user's line for a warning. Each result is the warning's prefix, such as "train.py:7: ", or is empty."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ def running(skipping: Collection[str] = ()) -> str:
     """Return the innermost of the script's lines that is running, outside the functions with these names."""
     for file, line, function in _own_stack():
         if function not in skipping:
-            return _place(file, line)
+            return _prefix(file, line)
     return ""
 
 
@@ -29,7 +29,7 @@ def mentioning(pattern: str) -> str:
         for number, line in enumerate(linecache.getlines(file), 1):
             code = line.partition("#")[0]
             if re.search(pattern, code):
-                found.append(_place(file, number))
+                found.append(_prefix(file, number))
     if len(found) == 1:
         return found[0]
     return running()
@@ -47,7 +47,7 @@ def assigning(owner: object, name: str) -> str:
         for instruction in dis.get_instructions(code):
             line = line_starts.get(instruction.offset) or line
             if instruction.opname == "STORE_ATTR" and instruction.argval == name:
-                return _place(code.co_filename, line)
+                return _prefix(code.co_filename, line)
     return mentioning(rf"\.{re.escape(name)} *=")
 
 
@@ -66,5 +66,5 @@ def _own_stack() -> list[tuple[str, int, str]]:
     return stack
 
 
-def _place(file: str, line: int) -> str:
+def _prefix(file: str, line: int) -> str:
     return f"{os.path.basename(file)}:{line}: "

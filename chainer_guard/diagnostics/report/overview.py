@@ -99,7 +99,7 @@ class TrainingPlot(Plot):
             self.validations_left_out += 1
 
 
-class History(Totals):
+class Overview(Totals):
     """The totals of a whole journal, with its curves and the events worth listing, in bounded memory."""
 
     def __init__(self, events: Iterable[Event]) -> None:

@@ -18,7 +18,7 @@ def note_notebook(path: str | os.PathLike[str], cell_starts: list[tuple[int, int
     _cell_starts[os.path.basename(path)] = cell_starts
 
 
-def place(path: str | os.PathLike[str], line: int) -> str:
+def line_name(path: str | os.PathLike[str], line: int) -> str:
     """Return `train.py:7` for a script, or `train.ipynb, cell 4, line 3` for a notebook."""
     return name_cells(f"{path}:{line}")
 
