@@ -21,7 +21,10 @@ _IMPORT_SYSTEM = (
 )
 _IMPORT_HOOKS = ("find_spec", "__import__", "find_class")
 # Our code that loads a pickle for the script.
-_UNPICKLING = os.path.join(os.path.dirname(__file__), "python2", "files.py")
+_UNPICKLING = (
+    os.path.join(os.path.dirname(__file__), "python2", "files.py"),
+    os.path.join(os.path.dirname(__file__), "pickled_classes.py"),
+)
 _MISSING = {"ImportError", "ModuleNotFoundError", "AttributeError"}
 _ANYTHING = {"Exception", "BaseException"}
 
@@ -46,7 +49,7 @@ def needs_it(frame: FrameType | None) -> bool:
 
 def _imports_for_its_caller(frame: FrameType) -> bool:
     code = frame.f_code
-    return code.co_filename.startswith((*_IMPORT_SYSTEM, _UNPICKLING)) or code.co_name in _IMPORT_HOOKS
+    return code.co_filename.startswith((*_IMPORT_SYSTEM, *_UNPICKLING)) or code.co_name in _IMPORT_HOOKS
 
 
 def _is_outright(frame: FrameType) -> bool:

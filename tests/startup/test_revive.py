@@ -30,6 +30,9 @@ OLD_UTILS = """
 OWNER = "old"
 def halve(n):
     return n / 2
+def load(file):
+    import pickle
+    return pickle.load(file)
 """
 
 
@@ -40,7 +43,7 @@ def write(folder, **modules):
 
 
 def test_the_project_is_repaired_and_its_caller_is_not(tmp_path):
-    write(tmp_path / "old", net=OLD_NET, utils=OLD_UTILS)
+    write(tmp_path / "old", net=OLD_NET, utils=OLD_UTILS + "class Scaler: pass")
     program = """
         import os, random, signal, sys
         import chainer_guard
@@ -61,6 +64,11 @@ def test_the_project_is_repaired_and_its_caller_is_not(tmp_path):
         y = model.predict(np.ones((2, 3)))
         assert y.creator is None and np.allclose(y.array, model.l1.W.array.sum(axis=1))
         assert utils.OWNER == "new" and utils.halve(7) == 3.5 and sys.modules["utils"] is utils
+        import io, net, pickle
+        shared = b"cutils\\nhalve\\n."
+        assert pickle.loads(shared) is utils.halve and net.utils.load(io.BytesIO(shared)) is net.halve
+        for loads in (pickle.loads, pickle._loads):
+            assert loads(b"cutils\\nScaler\\n.") is net.utils.Scaler
         assert len(y) == 2 and chainer.__version__.startswith("7")
         assert hasattr(np, "float") == np.__version__.startswith("1.19.")
         try:

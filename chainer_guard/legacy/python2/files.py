@@ -17,6 +17,7 @@ from typing import IO, Any, Callable, Iterable
 
 from ...core.rundir import outputs
 from ...core.strings import ByteString, mixable, shown, to_bytes, to_text
+from .. import pickled_classes
 from . import differences, ordering
 
 
@@ -208,8 +209,8 @@ def _with_our_classes(unpickler: type[Any]) -> type[Any]:
     return type(unpickler.__name__, (unpickler,), {"find_class": find_class})
 
 
-_UNPICKLERS = (pickle.Unpickler, _ByteStringUnpickler)
-_PYTHON_2_UNPICKLERS = (_with_our_classes(pickle.Unpickler), _with_our_classes(_ByteStringUnpickler))
+_UNPICKLERS = (pickled_classes.Unpickler, _ByteStringUnpickler)
+_PYTHON_2_UNPICKLERS = (_with_our_classes(pickled_classes.Unpickler), _with_our_classes(_ByteStringUnpickler))
 
 
 def load_pickle(file: Any, **options: Any) -> Any:

@@ -3,6 +3,8 @@
 Run by itself, the project would come first on `sys.path`. As a guest it comes last, so that it hides nothing from its
 host. Where a name is taken, the project's imports get its own module instead, which is loaded under a private
 package: `import utils` finds `_revived_1.utils`.
+
+A pickle that names `utils` may mean either. The module of whoever loads it is tried first, and then the other.
 """
 
 from __future__ import annotations
@@ -19,6 +21,7 @@ from types import FrameType, ModuleType
 from typing import Any, Callable, Sequence
 
 from ...core.source import ownership
+from ...legacy import pickled_classes
 
 _numbers = itertools.count(1)
 
@@ -61,6 +64,14 @@ def resolve(folder: str, is_project_file: Callable[[str], bool]) -> None:
             name = f"{private}.{name}"
         return stock_import_module(name, package)
 
+    def namesake_of(name: str) -> pickled_classes.Namesake | None:
+        if name.partition(".")[0] not in taken:
+            return None
+        loaders = ownership.own_frames(sys._getframe())[-1:]
+        is_preferred = any(is_project_file(frame.f_code.co_filename) for frame in loaders)
+        return pickled_classes.Namesake(f"{private}.{name}", is_preferred)
+
+    pickled_classes.consult(namesake_of)
     builtins.__import__ = __import__
     importlib.import_module = import_module
 
