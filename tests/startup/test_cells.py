@@ -43,9 +43,10 @@ def kernel(folder, **environment):
 def test_an_old_notebook_runs_in_a_kernel(tmp_path, tmp_path_factory):
     (tmp_path / "sizes.py").write_text("def half(n):\n    print 'halving'\n    return n / 2\n")
     (tmp_path / "chainer-guard.toml").write_text('chainer = "1.24"\n')
+    temporary = tmp_path_factory.mktemp("temporary")
     elsewhere = tmp_path_factory.mktemp("elsewhere")
     (elsewhere / "other.py").write_text("print 9 / 2\n")
-    with kernel(tmp_path) as run:
+    with kernel(tmp_path, TMPDIR=str(temporary)) as run:
         assert "Error" not in run("%load_ext chainer_guard")
         assert run("import numpy as np\nimport chainer\nimport chainer.functions as F\nimport sizes") == ""
         assert run("print sizes.half(7), 7 / 2").endswith("halving\n3 3")
@@ -60,6 +61,7 @@ def test_an_old_notebook_runs_in_a_kernel(tmp_path, tmp_path_factory):
         assert run(f"%run {elsewhere}/other.py") == "4"
         assert run("from __future__ import (division,\n    print_function)\nprint(7 / 2, 1)") == "3.5 1"
         assert run("print(7 / 2, 1, sep='-')") == "3.5-1"
+    assert not list(temporary.glob("chainer-guard*"))  # Though the kernel was killed.
 
 
 @pytest.mark.slow

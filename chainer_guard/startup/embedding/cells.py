@@ -45,7 +45,8 @@ class _LiveCells:
         self._compiler = compiler
         self._stock_parse = compiler.ast_parse
         self._stock_name = compiler.get_code_name
-        self._scratch = tempfile.TemporaryDirectory(prefix="chainer-guard-cells-")
+        # This only names the cells. The folder is never made, since a kernel is often killed and couldn't remove it.
+        self._cell_folder = os.path.join(os.path.realpath(tempfile.gettempdir()), f"chainer-guard-cells-{os.getpid()}")
         self._cells_so_far = ""
         self._imports: dict[str, None] = {}
         self._given = settings.of_folder(Path(folder))
@@ -53,7 +54,7 @@ class _LiveCells:
         self._seen_folders = set(map(os.path.realpath, sys.path))
         decision = _repair_folder(folder)
         self._era = decision.era._replace(chainer=decision.chainer).with_settings(*self._given)
-        self._cover(self._scratch.name, self._era)
+        self._cover(self._cell_folder, self._era)
 
     def install(self) -> None:
         self._compiler.ast_parse = self.parse
@@ -82,7 +83,7 @@ class _LiveCells:
         """Return a cell's file name. The repairs go by a frame's path, and IPython's terminal gives cells none."""
         name: str = self._stock_name(*arguments)
         if name.startswith("<"):
-            return os.path.join(self._scratch.name, name.strip("<>") + ".py")
+            return os.path.join(self._cell_folder, name.strip("<>") + ".py")
         return name
 
     @deep_recursion()
@@ -120,9 +121,7 @@ class _LiveCells:
             self._has_seen_python_3 = True
             journal.say("This cell is Python 3, so the cells that follow run as Python 3 too.")
             return
-        cells_file = Path(self._scratch.name, _CELLS_FILE)
-        cells_file.write_text(self._cells_so_far, encoding="utf-8")
-        decision = project.survey([str(cells_file)], *self._given).decision
+        decision = self._survey_cells()
         found = decision.era
         era = known._replace(age=max(known.age, found.age))
         if found.python == 2 and not self._has_seen_python_3:
@@ -137,9 +136,16 @@ class _LiveCells:
                 once="older cell",
             )
         if era != known:
-            self._cover(self._scratch.name, era)
+            self._cover(self._cell_folder, era)
             self._era = era
             _explain(decision)
+
+    def _survey_cells(self) -> ProjectEras:
+        """Return the releases that the cells so far show, when they are read as one script."""
+        with tempfile.TemporaryDirectory(prefix="chainer-guard-cells-") as folder:
+            cells_file = Path(folder, _CELLS_FILE)
+            cells_file.write_text(self._cells_so_far, encoding="utf-8")
+            return project.survey([str(cells_file)], *self._given).decision
 
     def _cover(self, path: str, era: Era) -> None:
         """Make the repairs that act at run time count this file, or the files in this folder, as code of this era."""
