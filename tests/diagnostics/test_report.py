@@ -91,6 +91,8 @@ updater = chainer.training.StandardUpdater(chainer.iterators.SerialIterator(data
 trainer = chainer.training.Trainer(updater, (12, "epoch"))
 trainer.extend(extensions.Evaluator(chainer.iterators.SerialIterator(data, 20, False, False), model))
 trainer.extend(lambda _: chainer.report({"bleu": 0.5}), name="bleu", trigger=(7, "iteration"))
+arrays = {"val/iou": numpy.float32([0.1, numpy.nan]), "val/map": numpy.ones(1), "val/image": numpy.ones((40, 40))}
+trainer.extend(lambda _: chainer.report(arrays), name="arrays", trigger=(1, "epoch"))
 trainer.extend(extensions.LogReport())
 trainer.run()
 """
@@ -119,11 +121,14 @@ def test_the_report_says_what_made_the_model_and_has_every_validation_value(tmp_
     log = json.loads((tmp_path / "result/log").read_text())
     for key in ("validation/main/loss", "validation/main/accuracy"):
         assert [row["values"][key] for row in figures["validation"]] == pytest.approx([entry[key] for entry in log])
+    last = figures["validation"][-1]["values"]
+    assert (last["val/map"], last["val/image"]) == (1, "an array of shape (40, 40)")
     events = journal.read(os.path.dirname(figures["report"]))
     assert [one["iteration"] for one in events if "bleu" in one.get("values", ())] == list(range(7, 60, 7))
     with open(figures["report"], encoding="utf-8") as file:
         text = Elements(file.read()).text
-    assert all(part in text for part in (commit, "Python 2", "Accuracy", "bleu", "'my train.py' --api-key"))
+    assert "Accuracy" in text
+    assert all(part in text for part in (commit, "Python 2", "bleu", "[0.1, nan]", "'my train.py' --api-key"))
 
 
 @pytest.mark.parametrize(

@@ -57,7 +57,7 @@ def verified(message: str, steps: int, *, aloud: bool = False) -> None:
     (announce if aloud else record)("verified", message=message, steps=steps)
 
 
-def progress(values: Mapping[str, float], elapsed: float, total: int | None = None) -> None:
+def progress(values: Mapping[str, object], elapsed: float, total: int | None = None) -> None:
     """`total` is the iteration at which this training is expected to end."""
     record("progress", values=values, elapsed=round(elapsed, 3), **_given(total=total))
 

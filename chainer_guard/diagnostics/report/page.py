@@ -168,7 +168,11 @@ def _command(words: object) -> str:
 
 
 def _figure(value: object) -> str:
-    return f"{value:.6g}" if isinstance(value, float) else _text(value)
+    if isinstance(value, list):
+        return f"[{', '.join(map(_figure, value))}]"
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    return _text(value)
 
 
 def _moment(seconds: float | None) -> str:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import numbers
 import time
-from typing import Callable, Collection, Mapping
+from typing import Any, Callable, Collection, Mapping
 
 import chainer
 import numpy
@@ -24,6 +24,10 @@ _MAX_SAMPLED_VALUES = 16
 # `_STEPS_PER_OCCASIONAL` steps. A GAN may report its generator's loss in every other step.
 _FREE_OCCASIONAL = 1000
 _STEPS_PER_OCCASIONAL = 100
+# A result may be an array, such as a score for each class. Of a larger one, such as an image, only the shape is written.
+_MAX_ARRAY_SIZE = 1024
+# The same goes for all arrays once they have taken this many numbers, plus one for each step. It bounds the journal.
+_FREE_ARRAY_NUMBERS = 1_000_000
 
 
 class Curve:
@@ -37,6 +41,7 @@ class Curve:
         self._last_keys: set[str] = set()
         self._last_validation_keys: list[str] = []
         self._occasional = 0
+        self._array_numbers = 0
 
     def is_due(self, iteration: int) -> bool:
         return iteration >= self._next_iteration or time.monotonic() >= self._next_time
@@ -66,19 +71,42 @@ class Curve:
         self._next_time = self._started + elapsed + max(1, elapsed / 1000)
         self._next_iteration = iteration * 1.2
         values: dict[str, float] = {}
+        arrays: dict[str, object] = {}
         # A CUDA error that matters comes back in the next step, where it can be dealt with.
         with contextlib.suppress(RuntimeError, MemoryError):
             for key, reported in observation.items():
                 is_wanted = len(values) < _MAX_SAMPLED_VALUES or key in results or "accuracy" in str(key)
-                value = chainer.as_array(without_weight(reported))
+                value = _as_array(without_weight(reported))
                 if is_wanted and not _is_memory(key) and is_number(value):
                     values[key] = float(value)
-        events.progress(values, elapsed, total)
+                elif key in results and key in self._last_validation_keys and _is_numeric_array(value):
+                    arrays[key] = self._entry_for(value, iteration)
+        events.progress({**values, **arrays}, elapsed, total)
         self._listener(values)
+
+    def _entry_for(self, array: numpy.ndarray, iteration: int) -> object:
+        """Return what the journal holds of an array: its only number, a list of them, or its shape."""
+        if array.size == 1:
+            return float(array.item())
+        if array.size > _MAX_ARRAY_SIZE or self._array_numbers > _FREE_ARRAY_NUMBERS + iteration:
+            return f"an array of shape {array.shape}"
+        self._array_numbers += array.size
+        return array.tolist()
+
+
+def _is_numeric_array(value: Any) -> bool:
+    return isinstance(value, (numpy.ndarray, chainer.backends.cuda.ndarray)) and value.dtype.kind in "biuf"
 
 
 def _is_on_host(reported: object) -> bool:
-    return isinstance(chainer.as_array(without_weight(reported)), (numbers.Real, numpy.ndarray))
+    return isinstance(_as_array(without_weight(reported)), (numbers.Real, numpy.ndarray))
+
+
+def _as_array(value: object) -> Any:
+    """Return a Variable's array, or a short list of numbers as an array. Anything else stays as it is."""
+    if isinstance(value, list) and len(value) <= _MAX_ARRAY_SIZE and all(isinstance(x, numbers.Real) for x in value):
+        return numpy.array(value, float)
+    return chainer.as_array(value)
 
 
 def _is_memory(key: str) -> bool:
