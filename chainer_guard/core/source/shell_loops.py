@@ -26,6 +26,21 @@ _EXPORTS_ALL = r"\bset\s+-\w*a|\ballexport\b"
 UNNAMED_SCRIPTS = "*"
 
 
+def read_job(script: Path) -> tuple[dict[str, list[str]], list[str]]:
+    """Return the `pass_variables` of a job's script and of the shell scripts that it runs, and their Python scripts."""
+    scripts = list(dict.fromkeys(filter(None, _with_inner_scripts(script))))
+    everything = named_scripts("\n".join(map(_code_of, scripts)))
+    in_inner_scripts = named_scripts("\n".join(map(_code_of, scripts[1:])))
+    variables: dict[str, list[str]] = {}
+    for each in scripts:
+        for name, started in pass_variables(_code_of(each)).items():
+            if UNNAMED_SCRIPTS in started:
+                started += in_inner_scripts
+            if _is_private(name, scripts):
+                variables.setdefault(name, []).extend(started)
+    return variables, everything
+
+
 def pass_variables(text: str) -> dict[str, list[str]]:
     """Return each loop's variable, with the scripts that the loop starts. They have no folder or suffix.
 
@@ -73,15 +88,31 @@ def _is_exported(name: str, text: str) -> bool:
     return any(re.search(pattern, text, re.M) for pattern in (_EXPORTS_ALL, declared, before_command))
 
 
-def is_used_by_inner_scripts(name: str, script: Path, callers: tuple[Path, ...] = ()) -> bool:
-    """Return whether a shell script that this one names may use a variable. One that can't be found may."""
-    text = _COMMENT.sub(r"\1", script.read_text(encoding="utf-8", errors="replace"))
-    if callers and re.search(rf"(?<![-\w]){name}\b", text):
-        return True
+def _with_inner_scripts(script: Path, callers: tuple[Path, ...] = ()) -> list[Path | None]:
+    """Return a shell script, followed by those that it names, at any depth. None stands for one that can't be found."""
     callers += (script.resolve(),)
-    for word in _INNER_SCRIPT.findall(text):
+    found: list[Path | None] = [script]
+    for word in dict.fromkeys(_INNER_SCRIPT.findall(_code_of(script))):
         places = [Path(word), script.parent / word, script.parent / Path(word).name]
         inner = next((place for place in places if os.path.isfile(place) and os.access(place, os.R_OK)), None)
-        if inner is None or (inner.resolve() not in callers and is_used_by_inner_scripts(name, inner, callers)):
-            return True
-    return False
+        if inner is None:
+            found.append(None)
+        elif inner.resolve() not in callers:
+            found += _with_inner_scripts(inner, callers)
+    return found
+
+
+def _code_of(script: Path) -> str:
+    return _COMMENT.sub(r"\1", script.read_text(encoding="utf-8", errors="replace"))
+
+
+def _may_use(script: Path | None, name: str) -> bool:
+    return script is None or re.search(rf"(?<![-\w]){name}\b", _code_of(script)) is not None
+
+
+def _is_private(name: str, scripts: list[Path]) -> bool:
+    """Return whether a variable can be put in the environment, without any of these scripts acting otherwise."""
+    for user in (script for script in scripts if _may_use(script, name)):
+        if _is_exported(name, _code_of(user)) or any(_may_use(inner, name) for inner in _with_inner_scripts(user)[1:]):
+            return False
+    return True

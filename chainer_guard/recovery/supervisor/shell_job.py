@@ -32,7 +32,7 @@ from ...core.source import shell, shell_loops
 
 # The shell is the script's process, so no Python may take itself for that.
 _NO_PYTHON = "shell"
-# Holds the `pass_variables` and the `named_scripts` of `shell_loops`, as JSON.
+# Holds what `shell_loops.read_job` returns, as JSON.
 _PASS_VARIABLES = "CHAINER_GUARD_LOOPS"
 _PYTHON_2_NAMES = ("python", "python2", "python2.7")
 _PYTHON_NAMES = (*_PYTHON_2_NAMES, "python3", *(f"python3.{minor}" for minor in range(4, 9)))
@@ -146,13 +146,9 @@ def prepare(directory: Path, script: str, seed: int) -> dict[str, str]:
 
 def _exported_loop_variables(script: str) -> dict[str, str]:
     """A shell passes on each variable that it has found in its environment, with the value that it then has."""
-    text = Path(script).read_text(encoding="utf-8", errors="replace")
-    variables = {
-        name: scripts
-        for name, scripts in shell_loops.pass_variables(text).items()
-        if name not in os.environ and not shell_loops.is_used_by_inner_scripts(name, Path(script))
-    }
-    return {**dict.fromkeys(variables, ""), _PASS_VARIABLES: json.dumps([variables, shell_loops.named_scripts(text)])}
+    found, named_scripts = shell_loops.read_job(Path(script))
+    variables = {name: scripts for name, scripts in found.items() if name not in os.environ}
+    return {**dict.fromkeys(variables, ""), _PASS_VARIABLES: json.dumps([variables, named_scripts])}
 
 
 def take_pass(script_name: str) -> str:

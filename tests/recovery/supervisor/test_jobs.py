@@ -128,10 +128,15 @@ true
 """
 
 
-@pytest.mark.parametrize("imported", ["math", "subprocess"], ids=["one process", "supervised"])
-def test_a_loop_that_skips_its_finished_trials_goes_on_with_the_next(folder, imported):
+@pytest.mark.parametrize(
+    ("imported", "job"),
+    [("math", SKIPPING), ("subprocess", SKIPPING), ("math", "sh trials.sh")],
+    ids=["one process", "supervised", "in an inner script"],
+)
+def test_a_loop_that_skips_its_finished_trials_goes_on_with_the_next(folder, imported, job):
     folder.write("draw.py", f"import os, random, {imported}; assert 'i' not in os.environ; print(random.random())")
-    folder.write("job.sh", SKIPPING)
+    folder.write("trials.sh", SKIPPING)
+    folder.write("job.sh", job)
     for last in "123":
         assert folder.run("job.sh", env={"LAST": last}, check=False).returncode == 1
     assert len({float(folder.text(f"r{number}")) for number in "123"}) == 3
