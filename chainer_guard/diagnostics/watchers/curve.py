@@ -24,7 +24,7 @@ _MAX_SAMPLED_VALUES = 16
 # `_STEPS_PER_OCCASIONAL` steps. A GAN may report its generator's loss in every other step.
 _FREE_OCCASIONAL = 1000
 _STEPS_PER_OCCASIONAL = 100
-# A result may be an array, such as a score for each class. Of a larger one, such as an image, only the shape is written.
+# A result may be an array, such as a score for each class. Of a larger one, only the shape is written.
 _MAX_ARRAY_SIZE = 1024
 # The same goes for all arrays once they have taken this many numbers, plus one for each step. It bounds the journal.
 _FREE_ARRAY_NUMBERS = 1_000_000
