@@ -14,7 +14,7 @@ CRASH_FACTS = "crash.json"
 HOME = Path(".chainer-guard")
 """Where `run` keeps the runs that it starts from a working directory."""
 
-_CHECKPOINTS = re.compile(r"\.?(checkpoint-\d+|constant-[0-9a-f]{16})\.h5.*")
+_CHECKPOINTS = re.compile(r"\.?(checkpoint-\d+|constant-[0-9a-f]{16}|diverged)\.h5.*")
 _REPLAY = re.compile(r"\.replay|\.ledger\.jsonl|\.drafts|\.kept-files|rescued")
 _RECORDS = re.compile(r"run\.json|events\.jsonl|\.totals\.json|crash-\d{8}-.*|\.running-.*|stacks-.*-\d+\.txt")
 _SET_ASIDE = re.compile(r"(finished|replaced|abandoned)-\d+")
@@ -47,6 +47,7 @@ class RunPaths:
     trainer_lock = _NamedPath("trainer.lock")
     writer_lock = _NamedPath("writer.lock")
     fingerprints = _NamedPath(".fingerprints")
+    diverged = _NamedPath("diverged.h5")
     script_unfinished = _NamedPath("script-unfinished")
     replay = _NamedPath(".replay")
     ledger = _NamedPath(".ledger.jsonl")
@@ -70,6 +71,10 @@ class RunPaths:
     def checkpoints(self) -> list[tuple[int, Path]]:
         """Return the checkpoints with their iterations, the earliest first."""
         return self._numbered(r"checkpoint-(\d+)\.h5")
+
+    def saved_states(self) -> list[Path]:
+        """Return the checkpoints, the newest first. A training that diverged before the first has only its end."""
+        return [path for _, path in reversed(self.checkpoints())] or [self.diverged]
 
     def constant(self, digest: str) -> Path:
         """Return the file of a large array that the checkpoints share."""

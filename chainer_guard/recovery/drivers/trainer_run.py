@@ -219,6 +219,7 @@ class TrainerRun(TrainerLoop):
         for entry in self._entries:
             with warn_on_error(f"run {entry.name} for the diverged training"):
                 entry.report_one_last_time(self.trainer)
+        self._session.keep_diverged()
 
 
 def _script_uses_the_library() -> bool:

@@ -22,6 +22,7 @@ from ...core.rundir.supervision import Supervision
 from ..checkpoint import fileformat
 from ..checkpoint.options import CheckpointOptions
 from ..checkpoint.state import State
+from . import divergence
 from .identity import Identity, SavedTraining, match, objections
 from .ranks import Ranks
 
@@ -210,6 +211,8 @@ class Placement:
         """Return what the training starts from, or None if it starts from zero."""
         if self._passed_over:
             self._say_passed_over()
+        if (state := divergence.load(self.directory, self.run_id)) is not None:
+            return Origin(RunPaths(self.directory).diverged, state, finished=True)
         about = self._ranks.shared_about(self._newest_about(self.directory))
         finished = bool(about and about["finished"])
         if self._goes_on_in_place(about, finished):
@@ -235,7 +238,7 @@ class Placement:
 
     def _newest_about(self, directory: Path) -> dict[str, Any] | None:
         """Return the description in a directory's newest checkpoint that can be read."""
-        for _, path in reversed(RunPaths(directory).checkpoints()):
+        for path in RunPaths(directory).saved_states():
             with contextlib.suppress(CheckpointError, OSError):  # The resume names a damaged file.
                 return fileformat.read_about(path)
         return None

@@ -8,6 +8,7 @@ from typing import Callable, Sequence
 
 from ..._errors import CheckpointError
 from ...core.rundir import events, journal, outputs
+from ...core.rundir.paths import RunPaths
 from ..checkpoint.state import State
 from ..state import imports
 from ..state.baseline import Roots, Setup, values_of
@@ -58,6 +59,8 @@ class Resumption:
         self._stepper.restored(roots, restore)
         self._stepper.objects.repeatability.resumed(state.about)
         self.is_finished = origin.finished and not restore.edits.moves_the_end
+        if origin.path == RunPaths(directory).diverged:
+            events.diverged(f"the training at {identity.label} has diverged before, and isn't trained again.")
         self._say_resumed(origin.path)
         self._check(state, restore, roots, identity)
         return True

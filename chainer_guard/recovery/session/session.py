@@ -20,6 +20,7 @@ from ...core.rundir.supervision import Supervision
 from ...diagnostics.catalogue import diagnose_kind
 from ...diagnostics.faults.recording import record_fault
 from ...diagnostics.watchers.curve import Curve
+from ...diagnostics.watchers.errors import warn_on_error
 from ...diagnostics.watchers.mistakes.check import Watched
 from ...diagnostics.watchers.mistakes.watcher import MistakeWatcher
 from ..checkpoint import store
@@ -29,7 +30,7 @@ from ..checkpoint.state import State, pack_document
 from ..checkpoint.tiers import WRITER_PATIENCE
 from ..state.baseline import Roots, Setup, values_of
 from ..state.capture import capture, survey
-from . import findings, identity, running_ahead
+from . import divergence, findings, identity, running_ahead
 from .cost import CostWatch
 from .fingerprints import Verifier
 from .finite import NonFinite, WeightsCheck
@@ -298,6 +299,20 @@ class Session:
             self._nan_has_come_back = True
         if finished:
             events.diverged("this training has diverged: it ends with NaN or infinity in its weights.")
+            self.keep_diverged()
+
+    def keep_diverged(self) -> None:
+        """Save how a diverged training ends, since the script goes on and a restart must get past it."""
+        if self.ranks.size > 1:
+            return
+        with warn_on_error("save the end of the diverged training"):
+            heartbeat.beat(heartbeat.SAVING, self._iteration())
+            roots = self._roots()
+            state = capture(roots, self.setup, self._objects.accumulating())
+            self._describe(state, roots, save=True, finished=True)
+            divergence.save(state, self.directory)
+        self._objects.gpu_random.reseed(self._iteration(), "finished")
+        heartbeat.beat(heartbeat.SETUP, self._iteration())
 
     def _capture(self, save: bool, finished: bool, with_gradients: bool) -> State:
         roots = self._roots()
@@ -307,6 +322,11 @@ class Session:
         if not self._is_unedited_loop:  # That watches its graphs itself, and can fall back to an enclosing loop.
             self.setup.watch_graphs()
         self._cost.check(state)
+        self._describe(state, roots, save=save, finished=finished)
+        return state
+
+    def _describe(self, state: State, roots: Roots, *, save: bool, finished: bool) -> None:
+        """Add what a resume needs beside the objects: the set-up, the script's files, and which training this is."""
         state.arrays["#setup"] = self._setup_document
         moment = outputs.tracker.moment(self._iteration(), is_saved=save)
         if moment is not None:
@@ -327,7 +347,6 @@ class Session:
             **self._objects.repeatability.describe(),
             **self.about,
         )
-        return state
 
     def _stop(self) -> None:
         """Save, and give the waiting signal its effect."""

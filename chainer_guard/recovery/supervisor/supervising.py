@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from ...core.rundir import children, events, heartbeat, journal
 from ...core.rundir.channel import ChildChannel, ChildConfig, output_identity, variable_checksum
 from ...core.rundir.contact import Contact
+from ...core.rundir.paths import RunPaths
+from ...core.system.files import remove
 from ..replay import ending as records
 from . import naming, shell_job
 from .attempt import Attempt, ExitInfo
@@ -165,7 +167,10 @@ class Supervisor:
                 else:
                     diagnosis, decision = self._judge(ended, policy)
                     if diagnosis is None or not decision.restart or not self._pause(decision.delay):
-                        return Ending(*self._conclude(ended, diagnosis, decision.reason), ended)
+                        outcome, status = self._conclude(ended, diagnosis, decision.reason)
+                        if outcome == "failed":  # The user may mend the cause, so the next start tries them again.
+                            remove(*(RunPaths(each).diverged for each in RunPaths(self._run.directory).trainings()))
+                        return Ending(outcome, status, ended)
                     self._prepare_restart(ended, diagnosis.kind, decision.reason, policy.stalled)
                 pid = self._start(remedies.environment)
 

@@ -75,6 +75,40 @@ def test_a_sweep_finds_a_diverged_and_a_pruned_member_as_chainer_leaves_them(tmp
     assert len(events(tmp_path, "diverged")) == 1 and not events(tmp_path, "restart")
 
 
+KILLED_SWEEP = """
+def with_trainer(model, optimizer, batches, compute_loss):
+    updater = chainer.training.StandardUpdater(batches, optimizer, loss_func=compute_loss)
+    chainer.training.Trainer(updater, (20, "iteration")).run()
+
+def with_loop(model, optimizer, batches, compute_loss):
+    for step in range(20):
+        optimizer.update(compute_loss, *chainer.dataset.concat_examples(batches.next()))
+
+for train, factor in ((with_trainer, np.nan), (with_loop, np.nan), (with_trainer, 1.0)):
+    model, optimizer, batches = make()
+
+    def compute_loss(x, t):
+        print("step of", factor, flush=True)
+        if factor == 1 and optimizer.t == 5 and is_first_time():
+            print("killed", flush=True)
+            os.kill(os.getpid(), 9)
+        return model(x, t) * factor
+
+    train(model, optimizer, batches, compute_loss)
+    print("result", optimizer.t, model.predictor.b.array.tolist(), np.random.rand(), flush=True)
+"""
+
+
+@pytest.mark.slow
+def test_a_restart_restores_the_diverged_members_of_a_sweep(tmp_path):
+    done = run(tmp_path, KILLED_SWEEP)
+    before, after = done.stdout.split("killed")
+    assert done.returncode == 1 and "step of nan" not in after, done.stderr
+    results = [[line for line in part.splitlines() if line.startswith("result")] for part in (before, after)]
+    assert results[0][-2:] == results[1][:2]
+    assert not list(tmp_path.rglob("diverged.h5"))
+
+
 FAILING_SWEEP = """
 for factor in (float("nan"), 1.0):
     model, optimizer, batches = make()

@@ -154,7 +154,7 @@ def _loops_on_record(supervision: Supervision) -> list[Any]:
     if supervision.resume is not None:
         directories.append(paths.run_directory_at(supervision.resume))
         files.append(supervision.resume)
-    files += [path for directory in directories for _, path in RunPaths(directory).checkpoints()]
+    files += [path for directory in directories for path in RunPaths(directory).saved_states()]
     names = []
     for path in files:
         with contextlib.suppress(CheckpointError, OSError):
