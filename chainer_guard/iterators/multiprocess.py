@@ -103,7 +103,9 @@ class MultiprocessIterator(PrefetchingIterator):
 
     def _new_pool(self) -> pool.Pool:
         settings = self._on_error == "skip", self.dataset_timeout, self._replace_workers
-        return ProcessPool(self.dataset, self.n_processes, *settings, tasks_per_worker=self._maxtasksperchild)
+        return ProcessPool(
+            self.dataset, self.n_processes, *settings, tasks_per_worker=self._maxtasksperchild, watch=self._repeat
+        )
 
     def _depth(self) -> int:
         """Return how many batches to read ahead.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import multiprocessing
 import multiprocessing.connection
 import multiprocessing.util
@@ -53,13 +54,24 @@ class ProcessPool(Pool["_ProcessWorker"]):
         replace: bool,
         *,
         tasks_per_worker: int | None,
+        watch: bool,
     ) -> None:
+        """With `watch`, the first worker looks for state that it gathers: see `worker_state`."""
         super().__init__(dataset, size, keep_going, timeout, replace)
         self._tasks_per_worker = tasks_per_worker
+        self._needs_watcher = watch
+        self._finding = multiprocessing.RawArray(ctypes.c_char, worker.FINDING_BYTES)
         _allow_descriptors(_DESCRIPTORS_PER_WORKER * self.size)
 
+    @property
+    def unsaved_state(self) -> str:
+        """What the workers do that no snapshot can hold, if they have been seen to do any such thing."""
+        return self._finding.value.decode(errors="replace")
+
     def _start_worker(self) -> _ProcessWorker:
-        return _ProcessWorker(self.dataset, self.keep_going, self._tasks_per_worker)
+        finding_cell = self._finding if self._needs_watcher else None
+        self._needs_watcher = False
+        return _ProcessWorker(self.dataset, self.keep_going, self._tasks_per_worker, finding_cell)
 
     def _collect(self, timeout: float) -> None:
         children: dict[Any, _ProcessWorker] = {child.connection: child for child in self._workers}
@@ -93,7 +105,7 @@ class _DataProcess(multiprocessing.Process):
 class _ProcessWorker(Worker):
     """A worker process, seen from its parent. Sending to it never blocks, and its death is never an exception."""
 
-    def __init__(self, dataset: Dataset, keep_going: bool, most_tasks: int | None) -> None:
+    def __init__(self, dataset: Dataset, keep_going: bool, most_tasks: int | None, finding_cell: Any) -> None:
         super().__init__()
         self._tasks_left = most_tasks or float("inf")
         self._slots = SlotReader()
@@ -101,7 +113,7 @@ class _ProcessWorker(Worker):
         self._ordinal = multiprocessing.RawArray("q", [STARTING])
         self.connection, theirs = multiprocessing.Pipe()
         _our_ends.add(self.connection)
-        arguments = dataset, keep_going, theirs, self._ordinal
+        arguments = dataset, keep_going, theirs, self._ordinal, finding_cell
         self._process = _DataProcess(target=worker.serve, args=arguments, name="data worker", daemon=True)
         with theirs, _signals_held():
             self._process.start()

@@ -12,24 +12,34 @@ from typing import Any, Callable
 
 from ..core.system import signals
 from ..diagnostics.watchers import crash
+from ..diagnostics.watchers.errors import warn_on_error
 from ..recovery.state.libraries import LibraryGenerators
 from .loading import load, name_sample
 from .order import Dataset, Span
 from .packing import BatchPickler
-from .pool import BETWEEN_SAMPLES
+from .pool import BETWEEN_SAMPLES, STARTING
 from .seeding import sample_seeder
 from .slots import SlotBuffer
+from .worker_state import WorkerWatch
 
 # A sample that loads in less time than this is quick.
 _QUICK_SECONDS = 200e-6
+FINDING_BYTES = 256
 
 
-def serve(dataset: Dataset, keep_going: bool, connection: Connection, ordinal_cell: Any) -> None:
-    """Read spans until the connection closes. `ordinal_cell` is shared memory that shows which sample is being read."""
+def serve(dataset: Dataset, keep_going: bool, connection: Connection, ordinal_cell: Any, finding_cell: Any) -> None:
+    """Read spans until the connection closes.
+
+    Both cells are shared memory. `ordinal_cell` shows which sample is being read. `finding_cell` gets the finding of a
+    `WorkerWatch`, and is None in a worker that keeps no watch.
+    """
     gc.freeze()  # The parent's garbage, CUDA's objects among it, is not this process's to finalise.
     signals.ignore_stopping()
     crash.register_worker()
     reader = _SpanReader(dataset, keep_going, ordinal_cell)
+    if finding_cell is not None:
+        with warn_on_error("watch what the data workers keep"):
+            reader.watch = WorkerWatch(dataset)
     buffers: dict[int, SlotBuffer] = collections.defaultdict(SlotBuffer)
     ordinal_cell[0] = BETWEEN_SAMPLES
     with contextlib.suppress(EOFError, ConnectionError):  # The training process has gone, or is done with us.
@@ -37,7 +47,10 @@ def serve(dataset: Dataset, keep_going: bool, connection: Connection, ordinal_ce
             slot, seed, start, indices, lost = connection.recv()
             began = time.monotonic()
             size = reader.read(Span(seed, start, indices), lost, buffers[slot])
-            buffers[slot].send(connection, size, time.monotonic() - began)
+            seconds = time.monotonic() - began
+            if finding := reader.finding():
+                finding_cell.value = finding.encode()[:FINDING_BYTES]
+            buffers[slot].send(connection, size, seconds)
 
 
 class _SpanReader:
@@ -52,6 +65,7 @@ class _SpanReader:
         self._dataset = dataset
         self._keep_going = keep_going
         self._ordinal_cell = ordinal_cell
+        self.watch: WorkerWatch | None = None
         self._libraries = LibraryGenerators()
         self._make_seeders()
         self._is_quick = self._uses_python = False
@@ -66,6 +80,18 @@ class _SpanReader:
             self._make_seeders()
             size = self._read_seeded(span, lost, buffer)
         return size
+
+    def finding(self) -> str | None:
+        """Return what the watch has found in the last span, if anything. That ends the watch."""
+        if self.watch is None:
+            return None
+        if self.watch.will_read_data:
+            self._ordinal_cell[0] = STARTING  # That may take a while, and is no stall.
+        finding = self.watch.after()
+        self._ordinal_cell[0] = BETWEEN_SAMPLES
+        if finding:
+            self.watch = None
+        return finding
 
     def _read_seeded(self, span: Span, lost: dict[int, str], buffer: SlotBuffer) -> int:
         if self._is_quick and not self._uses_python:
@@ -88,7 +114,8 @@ class _SpanReader:
             seed_sample(seed, ordinal)
             name_sample(seed, ordinal)
 
-        failures = load(self._dataset, span, self._keep_going, before_sample, lost, pickler.add).failures
+        dataset = self._dataset if self.watch is None else self.watch.before(span)
+        failures = load(dataset, span, self._keep_going, before_sample, lost, pickler.add).failures
         ordinal_cell[0] = BETWEEN_SAMPLES
         self._is_quick = time.perf_counter() - began < _QUICK_SECONDS * len(span.indices)
         return pickler.close(failures)

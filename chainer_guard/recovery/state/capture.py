@@ -250,6 +250,8 @@ class _Capture(Encoder):
             data["changed"] = True
         if not found.in_step and (names := datasets.changed_attributes(found)):
             data["replaced"] = names
+        if habit := getattr(vars(iterator).get("_pool"), "unsaved_state", ""):
+            self._name_unsaved(f"the workers of {path} {habit}, and what a worker holds can't be saved")
         if found.dataset is not None and "dataset" in vars(iterator):
             self._datasets.append((path, found.dataset))
         owned = [self.encode(generator, f"{path}#dataset/{index}") for index, generator in enumerate(found.generators)]

@@ -106,8 +106,13 @@ def loads_apart(iterator: Any) -> bool:
     return hasattr(iterator, "n_processes") or hasattr(iterator, "n_threads")
 
 
+def references_of(dataset: Any) -> References:
+    """Return all that loading a sample can reach, short of the models and the Trainer."""
+    return References([dataset], lambda value: () if issubclass(type(value), _NOT_DATA) else None)
+
+
 def survey_of(dataset: Any, *, in_step: bool = True) -> DatasetSurvey:
-    references = References([dataset], lambda value: () if issubclass(type(value), _NOT_DATA) else None)
+    references = references_of(dataset)
     digest = xxhash.xxh3_64()
     holders = []
     for part in references.parts:

@@ -1,0 +1,67 @@
+"""A snapshot names what loader workers keep, if that changes later samples."""
+
+import functools
+
+from chainer_guard.iterators import MultiprocessIterator
+from chainer_guard.recovery.checkpoint import fileformat
+from tests.recovery.state.restoring import Script
+
+import numpy as np
+import pytest
+
+
+class Rows:
+    def __init__(self, load):
+        self.rows = np.ones((16, 2), "f")
+        self.cache = {}
+        self.load = load
+
+    def __len__(self):
+        return len(self.rows)
+
+    def __getitem__(self, index):
+        return self.load(self, index)
+
+
+@functools.lru_cache(maxsize=None)
+def unknown_word(index):
+    return np.random.rand(2)
+
+
+def remember(dataset, index):
+    return unknown_word(index) + np.random.rand()
+
+
+def centre_in_place(dataset, index):
+    dataset.rows[index] -= 0.5
+    return dataset.rows[index]
+
+
+def cache_after_noise(dataset, index):
+    if index not in dataset.cache:
+        dataset.cache[index] = dataset.rows[index] + np.random.rand()
+    return dataset.cache[index]
+
+
+def cache_before_noise(dataset, index):
+    return dataset.cache.setdefault(index, dataset.rows[index] * 2) + np.random.rand()
+
+
+@pytest.mark.filterwarnings("ignore:.*multi-threaded")
+@pytest.mark.parametrize(
+    "load, habit",
+    [
+        (remember, "remember random results in the lru_cache of unknown_word"),
+        (centre_in_place, "change the dataset's arrays in place"),
+        (cache_after_noise, "keep samples that they have made at random"),
+        (cache_before_noise, None),
+    ],
+)
+def test_only_state_that_changes_later_samples_is_named(tmp_path, load, habit):
+    with MultiprocessIterator(Rows(load), 8, n_processes=1) as batches:
+        script = Script(batches=batches)
+        while batches.epoch < 2:
+            batches.next()
+        notes = fileformat.read(script.save(tmp_path)).optional_document("#unsaved", [])
+    note = f"the workers of script/module/batches {habit}, and what a worker holds can't be saved"
+    assert notes == ([note] if habit else [])
