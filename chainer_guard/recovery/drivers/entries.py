@@ -90,6 +90,13 @@ class ExtensionEntry:
         finally:
             self.extension._out = stream
 
+    def forget_calls(self) -> None:
+        """Forget the calls that a roll-back has undone."""
+        self.called_at = -1
+        if isinstance(self.extension, extensions.ProgressBar) and hasattr(self.extension, "_pbar"):
+            # At an iteration that it has shown before, it would find a speed of 0, and divide by that.
+            self.extension._pbar._recent_timing.clear()
+
     def report_one_last_time(self, trainer: Trainer) -> None:
         """Evaluate or write an entry of the log, whether or not that is due. Any other extension does nothing."""
         if self._evaluates:

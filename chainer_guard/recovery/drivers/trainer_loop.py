@@ -343,6 +343,6 @@ class TrainerLoop(abc.ABC):
             self._give_up(self._final_error or error, place)
             return
         for entry in self._entries:
-            entry.called_at = -1
+            entry.forget_calls()
         self._progress["elapsed"] = elapsed
         self._adopt_progress()

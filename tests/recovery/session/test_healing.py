@@ -63,6 +63,15 @@ def test_redone_steps_print_no_row_twice(tmp_path, monkeypatch, capfd):
     assert runs.events(tmp_path, "recovery")[-1]["iteration"] == 0
 
 
+def test_a_progress_bar_survives_a_return_to_before_its_first_update(tmp_path, monkeypatch):
+    monkeypatch.setattr("chainer_guard.recovery.checkpoint.schedule._LEAST_SECONDS", 3600)
+    runs.Fault.arm("forward", 11, "memory")
+    trainer = runs.build(tmp_path)
+    trainer.extend(chainer.training.extensions.ProgressBar(update_interval=5))
+    trainer.run()
+    assert actions(tmp_path) == ["retry"]
+
+
 def test_frequent_faults_bring_snapshots_closer():
     schedule = Schedule(budget=0.01, save_seconds=None, now=0)
     for second in range(5):
