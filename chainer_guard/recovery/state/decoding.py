@@ -6,8 +6,9 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import operator
-from typing import Any, Callable
+from typing import Any, Callable, Iterator
 
 import chainer
 import numpy
@@ -57,6 +58,7 @@ class Decoder(Plan):
         self._is_roll_back = edits.then is edits.now
         self._is_in_copy = False  # A deep copy is being filled, which has brought along what can't be saved.
         self._depth_in_reduced = 0
+        self._outer_factory: Callable[[], Any] | None = None  # That of the dictionary whose items are being decoded.
         self._unpacker: Unpacker | None = None
         self._decoders: dict[str, Callable[[Node, Any, str], Any]] = {
             "array": self._array,
@@ -66,6 +68,7 @@ class Decoder(Plan):
             "dict_view": self._dict_view,
             "file": self._file,
             "generator": self._generator,
+            "id": self._id,
             "item": self._item,
             "left": self._left,
             "log": self._log,
@@ -195,6 +198,11 @@ class Decoder(Plan):
         if node["as"] in self._objects:
             return self._objects[node["as"]]
         return _present(current)
+
+    def _id(self, node: Node, current: Any, path: str) -> int:
+        if "array" in node:
+            return id(_present(self._arrays.get(node["array"])))
+        return id(_present(self._objects.get(node["as"])))
 
     def _text(self, node: Node, current: Any, path: str) -> Any:
         text = self.setup.texts.find(node, path)
@@ -346,7 +354,8 @@ class Decoder(Plan):
             )
         try:
             keys = self._unpacker.unpack(node["keys"]) if "keys" in node else None
-            items = self._unpacker.unpack(node["v"])
+            with self._within_dict(node, current):
+                items = self._unpacker.unpack(node["v"])
         except LookupError:
             raise CannotRebuild from None
         if node["kind"] != "array":
@@ -402,21 +411,43 @@ class Decoder(Plan):
 
     def _dict(self, node: Node, current: Any, path: str) -> Any:
         now = current if isinstance(current, dict) else {}
-        items = self._dict_items(node, dict(zip(members.keys_of(now), members.items_of(now))), path)
+        with self._within_dict(node, current) as factory:
+            items = self._dict_items(node, dict(zip(members.keys_of(now), members.items_of(now))), path)
         container = current
         if not (node.get("original") and now is current and self._claim(node, current, path)):
-            container = self._new_dict(node, current)
+            container = self._new_dict(node, current, factory)
             refill(container, items)
         if "next_of" in node:
             iterator = self.decode(node["next_of"], members.iterator_behind_defaults(current), path + "#next_of")
             self._later(setattr, container, "default_factory", _present(iterator).__next__)
         return self._refilled(node, container, items, path)
 
-    def _new_dict(self, node: Node, current: Any) -> Any:
+    @contextlib.contextmanager
+    def _within_dict(self, node: Node, current: Any) -> Iterator[Any]:
+        """Surround the decoding of a node's items, and yield its factory if it is a `defaultdict`."""
+        outer = self._outer_factory
+        self._outer_factory = self._factory_for(node, current)
+        try:
+            yield self._outer_factory
+        finally:
+            self._outer_factory = outer
+
+    def _factory_for(self, node: Node, current: Any) -> Any:
+        """Find a `defaultdict`'s factory. For an inner one of `defaultdict(lambda: defaultdict(...))`, make one."""
+        if node.get("factory") in DEFAULT_FACTORIES:
+            return DEFAULT_FACTORIES[node["factory"]]
+        if isinstance(current, collections.defaultdict):
+            return current.default_factory
+        if "factory_name" in node and self._outer_factory is not None:
+            sibling = self._outer_factory()
+            if members.name_of_factory(sibling) == node["factory_name"]:
+                return sibling.default_factory
+        return None
+
+    def _new_dict(self, node: Node, current: Any, factory: Any) -> Any:
         cls = container_class(node["class"], "dict", type(current))
         made = container_base(cls).__new__(cls)
         if isinstance(made, collections.defaultdict) and "next_of" not in node:
-            factory = DEFAULT_FACTORIES.get(node.get("factory"), getattr(current, "default_factory", None))
             made.default_factory = _present(factory)
         if node.get("is_own_dict"):
             made.__dict__ = made

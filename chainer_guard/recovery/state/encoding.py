@@ -34,6 +34,7 @@ from .kinds import (
     buffer_of_csv_writer,
     class_name,
     is_incidental,
+    may_be_id,
     rules_for,
 )
 from .packing import Packer
@@ -107,7 +108,7 @@ class Encoder:
     def fields(self, values: dict[str, Any], path: str) -> dict[str, Node]:
         encoded = {}
         for key, value in list(values.items()):  # A thread may be adding to it.
-            if type(value) in _NUMBERS and not self.surveying:
+            if type(value) in _NUMBERS and not self.surveying and not may_be_id(value):
                 encoded[key] = value
                 continue
             inner = child_path(path, key)
@@ -133,7 +134,7 @@ class Encoder:
         """Return a value's node. With `whole`, it is written out even if it is the set-up's data or text."""
         cls = type(value)
         if cls in _NUMBERS:
-            return value
+            return self._id_or_number(value) if may_be_id(value) else value
         kind = rules_for(cls).kind
         if kind == "forced":
             kind = "object"
@@ -312,6 +313,14 @@ class Encoder:
 
     # Values.
 
+    def _id_or_number(self, number: int) -> Node:
+        """Save the `id` of an object as that object's path, as in `momenta[id(param)]`. A restart gives it another."""
+        if number in self._paths:
+            return {"t": "id", "as": self._paths[number]}
+        if number in self._array_names:
+            return {"t": "id", "array": self._array_names[number]}
+        return number
+
     def _atom(self, value: str, path: str) -> Node:
         return value
 
@@ -463,6 +472,8 @@ class Encoder:
             node["factory"] = container.default_factory.__name__  # type: ignore[union-attr]
         elif (iterator := members.iterator_behind_defaults(container)) is not None:
             node["next_of"] = self.encode(iterator, path + "#next_of")
+        elif name := members.name_of_factory(container):
+            node["factory_name"] = name
         return node
 
     # Chainer's values.

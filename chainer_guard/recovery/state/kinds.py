@@ -46,6 +46,8 @@ DEFAULT_FACTORIES: dict[str, Any] = {cls.__name__: cls for cls in (dict, float, 
 DICT_VIEWS: dict[str, type] = {"keys": type({}.keys()), "values": type({}.values()), "items": type({}.items())}
 LRU_CACHE = type(functools.lru_cache(len))
 MISSING: Any = object()
+# A 64-bit process keeps its objects above this address, and a counter that gets so far will hardly hit one.
+_LOWEST_ID = 1 << 32
 
 
 class NoValue(enum.Enum):
@@ -335,6 +337,11 @@ def _is_library_module(module: str, file: str) -> bool:
     if _HANDLES.match(module) or _NATIVE.match(module) or is_standard(file):
         return False
     return is_installed(file) and not is_own(module, file)
+
+
+def may_be_id(value: Any) -> bool:
+    """Return whether a value is an integer that `id` may have returned."""
+    return type(value) is int and value > _LOWEST_ID
 
 
 def container_base(cls: type) -> Any:

@@ -164,6 +164,13 @@ def iterator_behind_defaults(container: Any) -> Any:
     return None
 
 
+def name_of_factory(container: Any) -> str | None:
+    """Return the qualified name of a `defaultdict`'s factory, and None for any other value."""
+    if not isinstance(container, collections.defaultdict):
+        return None
+    return getattr(container.default_factory, "__qualname__", None)
+
+
 def dict_behind(view: Any) -> dict[Any, Any]:
     """Return the dictionary whose `keys`, `values` or `items` has returned this view."""
     return next(inner for inner in gc.get_referents(view) if isinstance(inner, dict))

@@ -20,7 +20,7 @@ from ..checkpoint.nodes import Node, axes_in_memory, copy_with_axes
 from ..checkpoint.state import pack_document
 from . import sets
 from .data import Data
-from .kinds import Rules, class_name, rules_for
+from .kinds import Rules, class_name, may_be_id, rules_for
 from .members import own_dict
 
 Column = Dict[str, Any]
@@ -107,7 +107,12 @@ class Packer:
             array = numpy.array(values, cls)
         except OverflowError:
             return self._as_nodes(values, path)
+        if cls is int and may_be_id(int(array.max())) and self._has_known_id(values):
+            return self._as_nodes(values, path)
         return {"c": "scalars" if issubclass(cls, numpy.generic) else "numbers", "v": self._store(array, path)}
+
+    def _has_known_id(self, numbers: list[int]) -> bool:
+        return any(any(map(ids.__contains__, numbers)) for ids in self._known)
 
     def _of_one_class(self, values: list[Any], path: str, depth: int) -> Column:
         """Return the column of compound values of one class, none of which is one of the set-up's samples."""

@@ -405,6 +405,34 @@ def test_only_a_cache_of_random_results_is_named(tmp_path, size):
     start().load(script.save(tmp_path), notes=[note])
 
 
+@pytest.mark.parametrize("layers", [1, 20])
+@pytest.mark.parametrize("key", [id, lambda param: (id(param.array), "slow")])
+def test_state_that_is_filed_under_ids_finds_its_parameters_again(tmp_path, layers, key):
+    def make():
+        model = L.Linear(2, 2).repeat(layers)
+        return {"model": model, "momenta": {}, "frozen": {key(model[0].W)}, "large": 1 << 40}
+
+    def run(v):
+        v.momenta.update({key(param): np.full(2, number) for number, param in enumerate(v.model.params())})
+
+    _, v = restarted(tmp_path, make, run)
+    assert [v.momenta[key(param)][0] for param in v.model.params()] == list(range(2 * layers))
+    assert key(v.model[0].W) in v.frozen and v.large == 1 << 40
+
+
+@pytest.mark.parametrize("states", [1, 1200])
+def test_nested_default_dictionaries_keep_their_factories(tmp_path, states):
+    def make():
+        return {"values": collections.defaultdict(lambda: collections.defaultdict(lambda: 0.5))}
+
+    def run(v):
+        for state in range(states):
+            v.values[state]["left"] += 1
+
+    _, v = restarted(tmp_path, make, run)
+    assert (v.values[states - 1]["left"], v.values[states - 1]["right"]) == (1.5, 0.5)
+
+
 def test_a_roll_back_names_what_it_cannot_bring_back(tmp_path):
     script = Script(curve=np.poly1d([1.0]))
     path = script.save(tmp_path)
