@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import importlib
 import multiprocessing
 import os
@@ -14,6 +13,7 @@ from typing import TYPE_CHECKING, Callable, NoReturn, Sequence
 
 from .._errors import GuardError
 from ..core import hooks
+from ..core.system.processes import flush_output
 from ..diagnostics.catalogue import diagnose_exception
 from ..legacy.compat.onnx_chainer import NO_ONNX
 from .code_lines import is_model_file
@@ -83,7 +83,7 @@ def _export_and_exit(find_call: Callable[[], ModelCall], target: Path) -> NoRetu
         from . import exporting
 
         lines = exporting.export(find_call(), target)
-        _flush_script_output()
+        flush_output()
         # The script may have replaced `sys.stdout`, as Python 2 programs do to write UTF-8.
         print("\n".join(lines), file=sys.__stdout__, flush=True)
         status = 0
@@ -93,16 +93,11 @@ def _export_and_exit(find_call: Callable[[], ModelCall], target: Path) -> NoRetu
         _show(error)
         print("chainer-guard export: the model's call failed. Nothing was written.", file=sys.__stderr__, flush=True)
     finally:
-        _flush_script_output()
+        flush_output()
         for worker in multiprocessing.active_children():
             worker.kill()
         # An exception would run the script's `finally` and `atexit` code, which may save over its model or results.
         os._exit(status)
-
-
-def _flush_script_output() -> None:
-    with contextlib.suppress(OSError, ValueError, AttributeError):  # The script may have closed or replaced it.
-        sys.stdout.flush()
 
 
 def _show(error: Exception) -> None:

@@ -9,12 +9,10 @@ import multiprocessing.connection
 import multiprocessing.util
 import os
 import sys
-import weakref
 from typing import Any, ContextManager
 
 from ..core.system import signals
-from ..core.system.lifelines import Lifeline
-from ..core.system.processes import after_fork
+from ..core.system.lifelines import Lifeline, close_in_forks
 from . import packing, worker
 from .loading import Loaded
 from .order import Dataset
@@ -26,20 +24,6 @@ _REQUEST_BUDGET = 96_000 if sys.platform == "linux" else 4_000
 _REQUEST_OVERHEAD = 1_000
 _DESCRIPTORS_PER_WORKER = 16
 _SPARE_DESCRIPTORS = 256
-
-_our_ends: weakref.WeakSet[multiprocessing.connection.Connection] = weakref.WeakSet()
-
-
-def _close_our_ends() -> None:
-    """Close our ends of the workers' pipes in a forked child.
-
-    Otherwise workers wouldn't notice this process's death.
-    """
-    for end in list(_our_ends):
-        end.close()
-
-
-after_fork(_close_our_ends)
 
 
 class ProcessPool(Pool["_ProcessWorker"]):
@@ -112,7 +96,7 @@ class _ProcessWorker(Worker):
         self._hung_up = False
         self._ordinal = multiprocessing.RawArray("q", [STARTING])
         self.connection, theirs = multiprocessing.Pipe()
-        _our_ends.add(self.connection)
+        close_in_forks(self.connection)  # Otherwise workers wouldn't notice this process's death.
         arguments = dataset, keep_going, theirs, self._ordinal, finding_cell
         self._process = _DataProcess(target=worker.serve, args=arguments, name="data worker", daemon=True)
         with theirs, _signals_held():

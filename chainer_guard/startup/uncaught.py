@@ -13,6 +13,7 @@ from types import TracebackType
 from ..core.rundir import heartbeat, supervision
 from ..core.rundir.channel import Uncaught
 from ..core.rundir.supervision import FAILED_EXTENSION
+from ..core.system.processes import flush_output
 
 _REPAIRS = (
     "chainer_guard.core.source.",
@@ -37,8 +38,7 @@ class _Reporter:
         self._reported = False
 
     def hook(self, kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
-        with contextlib.suppress(Exception):
-            sys.stdout.flush()  # As Python does after a file that it has compiled itself.
+        flush_output()  # As Python does after a file that it has compiled itself.
         if error is getattr(sys, "last_value", None):
             _hide_repairs(error, set())
             traceback = error.__traceback__
@@ -58,9 +58,7 @@ class _Reporter:
     def leave(self, error: Exception) -> None:
         """End the process as a kill would, but with this error as the reason."""
         self._report(error)
-        for stream in (sys.stdout, sys.stderr):
-            with contextlib.suppress(Exception):  # The script may have closed or replaced it.
-                stream.flush()
+        flush_output()
         os._exit(1)
 
     def _report(self, error: Exception) -> None:

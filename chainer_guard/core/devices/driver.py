@@ -8,7 +8,7 @@ import os
 import subprocess
 
 from ..system.cuda import load_driver
-from ..system.processes import python_command
+from ..system.helper_processes import SpawnedHelper
 
 _PATIENCE_SECONDS = 60
 _NO_DEVICE = 100
@@ -21,16 +21,19 @@ def visible_bus_ids() -> tuple[str, ...] | None:
 
 @functools.lru_cache(maxsize=None)
 def _ask(*cache_key: str | None) -> tuple[str, ...] | None:
-    command = python_command(__name__, flags=["-I", "-S"])
     try:
-        done = subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=_PATIENCE_SECONDS
-        )
-    except (OSError, subprocess.TimeoutExpired):
+        child = SpawnedHelper(__name__, flags=["-I", "-S"], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+    except OSError:
         return None
-    if done.returncode:
+    try:
+        output, _ = child.communicate(timeout=_PATIENCE_SECONDS)
+    except subprocess.TimeoutExpired:
         return None
-    return tuple(done.stdout.split())
+    finally:
+        child.end()
+    if child.returncode:
+        return None
+    return tuple(output.decode().split())
 
 
 def main() -> bool:

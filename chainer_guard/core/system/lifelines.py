@@ -15,8 +15,12 @@ import os
 import signal
 import sys
 import weakref
+from typing import TYPE_CHECKING
 
 from .processes import after_fork
+
+if TYPE_CHECKING:
+    from multiprocessing.connection import Connection
 
 
 class Lifeline:
@@ -27,7 +31,7 @@ class Lifeline:
 
     def __init__(self, pid: int) -> None:
         self._ends = multiprocessing.Pipe(duplex=False)
-        _lifelines.add(self)
+        close_in_forks(*self._ends)
         if sys.platform == "linux":
             import fcntl
 
@@ -42,13 +46,17 @@ class Lifeline:
             end.close()
 
 
-_lifelines: weakref.WeakSet[Lifeline] = weakref.WeakSet()
+_parents_ends: weakref.WeakSet[Connection] = weakref.WeakSet()
+
+
+def close_in_forks(*ends: Connection) -> None:
+    """Have every fork close its copies of these ends of pipes, which would keep them open after this process's end."""
+    _parents_ends.update(ends)
 
 
 def _close_copies() -> None:
-    """Close the lifelines that a fork has inherited, or they would hold for as long as the fork lives."""
-    for lifeline in list(_lifelines):
-        lifeline.close()
+    for end in list(_parents_ends):
+        end.close()
 
 
 after_fork(_close_copies)

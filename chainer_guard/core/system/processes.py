@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 import time
@@ -41,6 +42,13 @@ def after_fork(action: Callable[[], object]) -> None:
     """Have each forked child do this first. Windows has no forks."""
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=action)
+
+
+def flush_output() -> None:
+    """Write out what the script has printed. A fork would print it again, and an abrupt end would lose it."""
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(Exception):  # The script may have closed or replaced it.
+            stream.flush()
 
 
 def has_children() -> bool:

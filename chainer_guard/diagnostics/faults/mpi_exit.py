@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import atexit
-import contextlib
 import functools
 import os
 import sys
@@ -13,6 +12,7 @@ from types import ModuleType, TracebackType
 from typing import TYPE_CHECKING
 
 from ...core.rundir import journal
+from ...core.system.processes import flush_output
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Request
@@ -73,8 +73,7 @@ def _abort() -> None:
     mpi = _job()
     if mpi is not None:
         journal.say(f"rank {mpi.COMM_WORLD.rank} has failed and the others can't go on without it: ending the job.")
-        with contextlib.suppress(AttributeError, OSError, ValueError):  # The script may have closed its output.
-            sys.stdout.flush()
+        flush_output()
         mpi.COMM_WORLD.Abort(1)
 
 

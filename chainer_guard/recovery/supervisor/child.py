@@ -12,7 +12,6 @@ import os
 import resource
 import shutil
 import signal
-import sys
 from pathlib import Path
 from typing import BinaryIO, NoReturn
 
@@ -22,6 +21,7 @@ from ...core.rundir.channel import ChildConfig
 from ...core.rundir.masking import masked_command
 from ...core.rundir.record import RunRecord
 from ...core.rundir.totals import Totals
+from ...core.system.processes import flush_output
 from ..replay.ending import changed_paths
 from . import naming, trials
 from .attempt import ExitInfo
@@ -215,6 +215,5 @@ def _die_of(number: int) -> None:
 
 def _exit(status: int) -> NoReturn:
     """Leave from the middle of Python's start-up, where `sys.exit` would be a fatal error."""
-    if sys.stderr is not None:
-        sys.stderr.flush()
+    flush_output()
     os._exit(status)

@@ -15,10 +15,11 @@ from chainer.backends.cuda import cudnn_enabled
 
 from ...core.system import signals
 from ...core.system.helper_processes import ForkedHelper, Helper, SpawnedHelper
+from ...core.system.processes import flush_output
 
 
 def fork_replica(run: Callable[[], None], descriptors: Collection[int]) -> Helper:
-    _flush()
+    flush_output()
     with signals.held(), warnings.catch_warnings():
         # Python warns of locks that other threads hold. A replica that meets one is timed out and replaced.
         warnings.simplefilter("ignore", DeprecationWarning)
@@ -46,7 +47,7 @@ def run_and_exit(run: Callable[[], None]) -> NoReturn:
     except BaseException:
         traceback.print_exc()
     finally:
-        _flush()
+        flush_output()
         os._exit(status)
 
 
@@ -62,9 +63,3 @@ def _drop_connections(keep: Collection[int]) -> None:
             mode = os.fstat(descriptor).st_mode
             if stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode):
                 os.dup2(nothing, descriptor)  # Not closed: the object that owns it would later close another's.
-
-
-def _flush() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(AttributeError, OSError, ValueError):  # The script has closed or replaced it.
-            stream.flush()
