@@ -1,6 +1,8 @@
-"""Counts, sizes and durations for people."""
+"""Counts, sizes, durations and paths for people."""
 
 from __future__ import annotations
+
+import os
 
 KIB = 1 << 10
 MIB = 1 << 20
@@ -25,3 +27,14 @@ def duration(seconds: float | None) -> str:
         if seconds >= 2 * unit:
             return f"{seconds / unit:.1f} {name}"
     return f"{seconds:.1f} s" if seconds else "0 s"
+
+
+def shown(path: str | os.PathLike[str]) -> str:
+    """Return a path as a message gives it: relative to the working directory if it lies inside."""
+    try:
+        relative = os.path.relpath(path)
+    except OSError:  # The working directory has been removed.
+        return str(path)
+    if relative.startswith(os.pardir):
+        return str(path)
+    return relative

@@ -33,7 +33,7 @@ def abort_on_uncaught_exception() -> None:
         try:
             previous(kind, error, traceback)
         finally:
-            if os.getpid() == owner and not hasattr(sys, "ps1") and _job() is not None:
+            if os.getpid() == owner and not hasattr(sys, "ps1") and running_job() is not None:
                 _abort_soon()
 
     sys.excepthook = hook
@@ -41,14 +41,14 @@ def abort_on_uncaught_exception() -> None:
 
 def abort_unless(everyone_left: Request) -> None:
     """Abort the job if this MPI request doesn't complete in time."""
-    mpi = _job()
+    mpi = running_job()
     deadline = time.monotonic() + LEAVING_SECONDS
     owner = os.getpid()
     lock = threading.Lock()
 
     def watch() -> None:
         with lock:
-            while os.getpid() == owner and not _doomed.is_set() and _job() and not everyone_left.Test():
+            while os.getpid() == owner and not _doomed.is_set() and running_job() and not everyone_left.Test():
                 if time.monotonic() > deadline:
                     _abort()
                 _doomed.wait(_POLL_SECONDS)
@@ -70,14 +70,14 @@ def _abort_soon() -> None:
 
 
 def _abort() -> None:
-    mpi = _job()
+    mpi = running_job()
     if mpi is not None:
         journal.say(f"rank {mpi.COMM_WORLD.rank} has failed and the others can't go on without it: ending the job.")
         flush_output()
         mpi.COMM_WORLD.Abort(1)
 
 
-def _job() -> ModuleType | None:
+def running_job() -> ModuleType | None:
     """Return the MPI module if this process is one of several running ranks, and otherwise None."""
     mpi = sys.modules.get("mpi4py.MPI")
     if mpi is None or not mpi.Is_initialized() or mpi.Is_finalized() or mpi.COMM_WORLD.size == 1:

@@ -12,11 +12,12 @@ import shutil
 from typing import Collection, Iterator, Mapping
 
 from ...core.rundir import children, events, supervision
+from ...core.rundir.units import shown
 from ...core.system.files import open_files as targets_of_descriptors
 from . import descriptors
 from .ending import made_paths
 from .history import LOST, NOTHING, FileHistory, How
-from .locations import forget_links, is_file, is_folder, is_link, shown, status_of
+from .locations import forget_links, is_file, is_folder, is_link, status_of
 from .open_files import OpenFiles
 from .stage import Stage
 from .undoing import CHANGED_BY_OTHERS, Undoing, is_changed_by_others, report

@@ -76,11 +76,7 @@ class FileBatch:
 
     def open_file(self) -> IO[Any] | None:
         """Return the last file, if it is still open."""
-        file = None if self.last_file is None else self.last_file()
-        try:
-            return None if file is None or file.closed else file
-        except ValueError:  # It has been detached from its buffer.
-            return None
+        return if_open(self.last_file)
 
     def hand_to_history(self) -> None:
         paths = list(self.paths)
@@ -114,3 +110,12 @@ def _map(file: Path) -> mmap.mmap:
         opened.write(bytes(_BYTES))  # Writing to a map of a sparse file would be fatal on a full disk.
         opened.flush()
         return mmap.mmap(opened.fileno(), _BYTES)
+
+
+def if_open(reference: weakref.ref[IO[Any]] | None) -> IO[Any] | None:
+    """Return the file object behind a weak reference, unless it is closed or gone."""
+    file = None if reference is None else reference()
+    try:
+        return None if file is None or file.closed else file
+    except ValueError:  # It has been detached from its buffer.
+        return None

@@ -6,10 +6,11 @@ import os
 import shutil
 
 from ...core.rundir import events
+from ...core.rundir.units import shown
 from .history import Signature
 from .kept import KeptFiles
 from .ledger import Ledger
-from .locations import is_file, shown, status_of, tree
+from .locations import is_file, status_of, tree
 from .stage import Stage
 
 # SQLite keeps its newest changes in these files beside the database, and ndbm adds a suffix to the name.

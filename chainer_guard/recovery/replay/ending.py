@@ -8,10 +8,11 @@ from pathlib import Path
 
 from ...core.rundir import children
 from ...core.rundir.paths import RunPaths
+from ...core.rundir.units import shown
 from . import batches
 from .history import FileHistory
 from .ledger import Ledger, ledger_file, read_rows
-from .locations import is_file, is_folder, shown, status_of
+from .locations import is_file, is_folder, status_of
 from .trainings import RecordedTrainings
 
 

@@ -12,8 +12,9 @@ import stat
 from pathlib import Path
 
 from ...core.rundir import events
+from ...core.rundir.units import shown
 from ...core.system.files import open_files
-from .locations import shown, status_of
+from .locations import status_of
 
 # A file of this size is worth a look at the free space, and is moved away where a smaller one is copied.
 _LARGE_BYTES = 16 << 20

@@ -83,12 +83,3 @@ def tree(path: str) -> Iterator[str]:
             return
         for name in names:
             yield from tree(f"{path}/{name}")
-
-
-def shown(path: str) -> str:
-    """Return a path as a message gives it: relative to the working directory if it lies inside."""
-    try:
-        relative = os.path.relpath(path)
-    except OSError:
-        return path
-    return path if relative.startswith(os.pardir) else relative

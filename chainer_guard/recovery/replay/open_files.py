@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import IO, Any, Callable, Iterator
 
 from . import interception
-from .batches import FileBatch
+from .batches import FileBatch, if_open
 from .descriptors import mapped_paths
 from .history import MAX_COPIED_IN_PLACE, FileHistory, How
 from .locations import status_of
@@ -57,11 +57,7 @@ class OpenFile:
 
     def python_file(self) -> IO[Any] | None:
         """Return its file object, unless that is closed or gone."""
-        file = self.file() if self.file is not None else None
-        try:
-            return None if file is None or file.closed else file
-        except ValueError:  # It has been detached from its buffer.
-            return None
+        return if_open(self.file)
 
     def has_descriptor(self) -> bool:
         if self.file is not None:

@@ -14,6 +14,7 @@ from ...core.rundir import children, events, heartbeat, outputs
 from ...core.rundir.outputs import Lengths, Moment
 from ...core.rundir.paths import RunPaths
 from ...core.rundir.supervision import Supervision
+from ...core.rundir.units import shown
 from . import batches, descriptors, ending, interception, moving, upgrade
 from .arriving import Arrival
 from .caches import Caches
@@ -24,7 +25,7 @@ from .history import NOTHING, FileHistory
 from .inputs import Inputs
 from .kept import KeptFiles
 from .ledger import Ledger, ledger_file
-from .locations import is_file, shown, status_of
+from .locations import is_file, status_of
 from .moments import Moments
 from .open_files import OpenFiles
 from .relaunch import Relauncher

@@ -9,8 +9,9 @@ import stat
 from typing import Collection
 
 from ...core.rundir import events
+from ...core.rundir.units import shown
 from .history import ABSENT, FILE, FOLDER, LINK, LOST, NOTHING, OTHERS, PREFIX, Before, FileHistory
-from .locations import forget_links, is_folder, is_link, shown, status_of
+from .locations import forget_links, is_folder, is_link, status_of
 
 CHANGED_BY_OTHERS = "someone else has changed it too"
 _MAX_NAMED = 5

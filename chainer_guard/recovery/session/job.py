@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import sys
 from pathlib import Path
 from typing import Any, Iterable
 
@@ -136,8 +135,8 @@ def _verified(path: Path, iteration: int) -> State | None:
 
 def ranks_of(optimizers: Iterable[Any]) -> Ranks:
     """Return the ranks that train with these optimizers. This is cheap, and not a collective."""
-    mpi = sys.modules.get("mpi4py.MPI")
-    if mpi is None or not mpi.Is_initialized() or mpi.Is_finalized() or mpi.COMM_WORLD.size == 1:
+    mpi = mpi_exit.running_job()
+    if mpi is None:
         return Ranks()
     optimizers = list(optimizers)
     found = _communicators(optimizers)

@@ -21,6 +21,7 @@ from ...core.rundir.channel import ChildConfig
 from ...core.rundir.masking import masked_command
 from ...core.rundir.record import RunRecord
 from ...core.rundir.totals import Totals
+from ...core.rundir.units import shown
 from ...core.system.processes import flush_output
 from ..replay.ending import changed_paths
 from . import naming, trials
@@ -102,7 +103,7 @@ class ChildSupervisor(Supervisor):
         if not record.finished:
             self._transcript.replay()
         elif lost:
-            self._say(f"has finished before, but {naming.shown(lost[0])} was overwritten since. It trains again.")
+            self._say(f"has finished before, but {shown(lost[0])} was overwritten since. It trains again.")
             self._run.paths.set_aside("replaced", nested=True)
         elif (
             record.inputs != _digest_of_inputs(self._run.directory, self._options.words)
@@ -120,7 +121,7 @@ class ChildSupervisor(Supervisor):
     def _begin(self) -> None:
         events.launch()
         if self._run.is_continued:
-            self._say(f"continues its run in {naming.shown(self._run.directory)}")
+            self._say(f"continues its run in {shown(self._run.directory)}")
 
     def _record_run(self) -> None:
         if self._is_on_record:

@@ -15,11 +15,12 @@ from ...core.rundir.channel import STARTUP_FOLDER
 from ...core.rundir.paths import RunPaths
 from ...core.rundir.record import RunRecord
 from ...core.rundir.totals import Totals
+from ...core.rundir.units import shown
 from ...core.source.launching import needs_supervisor
 from ...core.source.shell import PYTHON, SHELLS
 from ...core.system.files import anonymous_file_of, open_files
 from ...core.system.processes import name_of, proc_text, wait_until
-from .naming import script_words, shown
+from .naming import script_words
 from .processes import GRACE, ProcessTree, WorkMeter, send
 from .products import Products
 

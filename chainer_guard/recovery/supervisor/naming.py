@@ -96,14 +96,6 @@ def child_seed(name: str, job: ChildConfig) -> int:
     return int(_digest([str(job.seed), name])[:8], 16)
 
 
-def shown(path: str | Path) -> str:
-    """Return a path as the user is to see it: relative if it is inside the working directory."""
-    relative = os.path.relpath(path)
-    if relative.startswith(os.pardir):
-        return str(path)
-    return relative
-
-
 def has_secrets_of(command: Sequence[str], earlier: Sequence[str], its_directory: Path) -> bool:
     """Return whether the masked words of `earlier` were those of `command`. Only its directory's name still tells."""
     values = iter(secrets(command))

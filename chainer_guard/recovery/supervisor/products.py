@@ -20,9 +20,9 @@ from typing import Callable, Collection, Iterable, Iterator, NamedTuple
 
 from ...core.rundir import children, journal
 from ...core.rundir.paths import RunPaths
+from ...core.rundir.units import shown
 from ...core.system.files import remove, replacing
 from ..replay.ending import made_paths
-from .naming import shown
 
 # A child's newest files are copied, up to this many bytes. The others get a hard link, which takes no room, but
 # doesn't survive if the file is overwritten in place.

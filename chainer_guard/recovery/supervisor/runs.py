@@ -14,8 +14,8 @@ from ...core.rundir.contact import Owner
 from ...core.rundir.masking import masked_command
 from ...core.rundir.paths import HOME, RunPaths, put_back
 from ...core.rundir.record import RunRecord
+from ...core.rundir.units import shown
 from . import naming
-from .naming import shown
 from .options import RunOptions
 
 
