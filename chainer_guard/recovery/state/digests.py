@@ -21,6 +21,7 @@ import xxhash
 from ..checkpoint import nodes
 from . import generators, members, native, reducing, streams
 from .kinds import CODE, LRU_CACHE, WITH_ATTRIBUTES, container_base, has_state_beside_items, is_incidental, rules_for
+from .numbering import Numbering
 from .variables import is_defined_by_running_frame
 
 _MARSHAL_VERSION = 2  # Later versions write a value differently when it is shared.
@@ -65,8 +66,7 @@ class _DigestWalk:
         self._has_folders = False
         self._size = 0
         # The mutable values met so far are numbered, by their ids. An id is unique only while its object lives.
-        self._numbers: dict[int, int] = {}
-        self._alive: list[list[Any]] = []
+        self._numbering = Numbering()
 
     def run(self, root: Any) -> Digested:
         level = [root]
@@ -137,15 +137,10 @@ class _DigestWalk:
         return inner
 
     def _not_yet_met(self, group: list[Any]) -> list[Any]:
-        ids = list(map(id, group))
-        fresh = dict(zip(ids, group))
-        for key in list(filter(self._numbers.__contains__, fresh)):
-            del fresh[key]
-        self._numbers.update(zip(fresh, itertools.count(len(self._numbers))))
-        self._alive.append(group)
-        if len(fresh) < len(group):
-            self._write(list(map(self._numbers.__getitem__, ids)))
-        return list(fresh.values())
+        fresh, numbers = self._numbering.add(group)
+        if numbers is not None:
+            self._write(numbers)
+        return fresh
 
     def _read_texts(self, texts: list[str]) -> Iterable[Any]:
         for start in range(0, len(texts), _TEXTS_AT_ONCE):

@@ -22,6 +22,7 @@ from . import sets
 from .data import Data
 from .kinds import Rules, class_name, may_be_id, rules_for
 from .members import own_dict
+from .numbering import Numbering
 
 Column = Dict[str, Any]
 # Tuples, lists and dictionaries that all have one length, up to this, get a column for each position.
@@ -55,7 +56,8 @@ class Packer:
     ) -> None:
         """`encode` takes the values that fit no column, and those whose ids are `known` elsewhere in the state."""
         self.encode = encode
-        self.numbers: dict[int, int] = {}
+        self._numbering = Numbering()
+        self.numbers = self._numbering.by_id
         """The number of each value that has been stored, by its id."""
         self.uses: dict[str, float] = {}
         """The share of each constant that has been referred to, by its path."""
@@ -64,7 +66,6 @@ class Packer:
         self._arrays = arrays
         self._data = data
         self._known = known
-        self._alive: list[Any] = []
         self._suffixes = itertools.count()
 
     def pack(self, values: list[Any], path: str, depth: int = 0) -> Column:
@@ -155,16 +156,12 @@ class Packer:
 
     def _number(self, values: list[Any], path: str) -> tuple[list[Any], Column]:
         """Return the values that haven't been stored yet, and the fields by which all of them are found again."""
-        ids = list(map(id, values))
-        fresh = dict(zip(ids, values))
-        for key in list(filter(self.numbers.__contains__, fresh)):
-            del fresh[key]
-        column: Column = {"first": len(self.numbers), "count": len(fresh)}
-        self.numbers.update(zip(fresh, itertools.count(len(self.numbers))))
-        self._alive.append(values)  # An id is unique only while its object lives.
-        if len(fresh) < len(values):
-            column["numbers"] = self._indices(list(map(self.numbers.__getitem__, ids)), path)
-        return list(fresh.values()), column
+        first = len(self.numbers)
+        fresh, numbers = self._numbering.add(values)
+        column: Column = {"first": first, "count": len(fresh)}
+        if numbers is not None:
+            column["numbers"] = self._indices(numbers, path)
+        return fresh, column
 
     def _rows(self, rows: list[Any], contents: Iterable[Iterable[Any]], path: str, depth: int) -> Column:
         lengths = list(map(len, rows))
