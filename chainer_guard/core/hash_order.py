@@ -17,6 +17,7 @@ import threading
 from typing import Any, Hashable, Iterable
 
 from .rundir import events
+from .strings import to_bytes
 
 _WORD = 2**64 - 1
 _MIN_SIZE = 8
@@ -56,8 +57,7 @@ def python2_hash(key: object) -> int | None:
 
 @functools.lru_cache(maxsize=4096)
 def _hash_of_text(text: str | bytes, is_unicode: bool) -> int:
-    encoded = text.encode("utf-8", "surrogateescape") if isinstance(text, str) else text
-    units: Any = memoryview(encoded)
+    units: Any = memoryview(to_bytes(text))
     if isinstance(text, str) and not text.isascii():
         kind = "unicode" if is_unicode else "UTF-8 bytes"
         _doubt(f"text beyond ASCII, which Python 2 placed differently as bytes and as unicode. It is taken for {kind}")

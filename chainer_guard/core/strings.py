@@ -12,8 +12,6 @@ import codecs
 import sys
 from typing import Any, Callable, Iterator
 
-from .containers import Python2Dict
-
 _BINARY_CODECS = ("hex", "base64", "zlib", "bz2")
 
 
@@ -72,7 +70,7 @@ class ByteString(bytes):
         return ByteString(b"".join([to_bytes(other), self]))
 
     def __mod__(self, values: object) -> Any:
-        return str(self) % shown_each(str(self), values)
+        return str(self) % values
 
     def __reduce_ex__(self, protocol: object) -> tuple[type, tuple[bytes]]:
         return bytes, (memoryview(self).tobytes(),)  # The script's files must load without us.
@@ -84,7 +82,7 @@ class ByteString(bytes):
         return self
 
     def format(self, *values: object, **named: object) -> str:
-        return format_text(str(self), *values, **named)
+        return str(self).format(*values, **named)
 
 
 def _taking_text(name: str) -> Callable[..., object]:
@@ -132,89 +130,12 @@ def translate(string: str, table: Any, deleted: str = "") -> str:
     return string.translate(dict.fromkeys(map(ord, deleted))).translate(table or {})
 
 
-class _ShortFloat(float):
-    """A float whose `str` has 12 digits, as in Python 2. That shows in the names of files as well as in logs."""
-
-    def __str__(self) -> str:
-        return super().__format__(".12")
-
-    def __format__(self, spec: str) -> str:
-        return super().__format__(spec or ".12")
-
-
-def shown(value: Any) -> Any:
-    """Return what to format in a value's place, so that it reads as it did in Python 2."""
-    kind: Any = type(value)
-    if kind is float:
-        return _ShortFloat(value)
-    if kind.__repr__ is dict.__repr__ and kind.__str__ is object.__str__:
-        return Python2Dict.from_pairs(value)
-    return mixable(value)
-
-
-class _Field:
-    """Stands for an argument of `str.format`, and so do its attributes and items, for a field such as `{args.lr}`.
-
-    An object without a format of its own is formatted as its text, so that `{:10}` takes None, a list or an array.
-    """
-
-    def __init__(self, value: object) -> None:
-        self.value = value
-
-    def __getattribute__(self, name: str) -> _Field:
-        return _Field(getattr(_value_of(self), name))
-
-    def __getitem__(self, key: object) -> _Field:
-        return _Field(_value_of(self)[key])
-
-    def __str__(self) -> str:
-        return str(shown(_value_of(self)))
-
-    def __repr__(self) -> str:
-        return repr(shown(_value_of(self)))
-
-    def __format__(self, spec: str) -> str:
-        try:
-            return format(shown(_value_of(self)), spec)
-        except TypeError:
-            return format(str(self), spec)
-
-
-def _value_of(field: _Field) -> Any:
-    return object.__getattribute__(field, "value")
-
-
-def format_text(template: str, /, *values: object, **named: object) -> str:
-    """Stand for `str.format`."""
-    fields = [value if type(value) in (str, int) else _Field(value) for value in values]
-    return str.format(template, *fields, **{name: _Field(value) for name, value in named.items()})
-
-
 def comparable(value: Any) -> Any:
     """Return what to compare with a literal in a value's place. The bytes that libraries return equalled text."""
     numpy = sys.modules.get("numpy")
     if numpy and isinstance(value, numpy.ndarray) and value.dtype.kind == "S" and value.ndim:
         return numpy.char.decode(value, "utf-8", "surrogateescape")
     return mixable(value)
-
-
-class _ShownItems:
-    """Stands for the mapping in `"%(lr)s" % settings`."""
-
-    def __init__(self, mapping: Any) -> None:
-        self._mapping = mapping
-
-    def __getitem__(self, key: str) -> Any:
-        return shown(self._mapping[key])
-
-
-def shown_each(template: str, values: Any) -> Any:
-    """Return what to format in the place of `values` in `template % values`."""
-    if type(values) is tuple:
-        return tuple(map(shown, values))
-    if "%(" in template.replace("%%", ""):
-        return _ShownItems(values)
-    return shown(values)
 
 
 class _TakingBytes:
@@ -237,13 +158,6 @@ class _TakingBytes:
 def taking_bytes(owner: Any) -> Any:
     """Return what to search in the place of `line` in `line.split(mark)` or `mark in line`, as `mark` may be bytes."""
     return _TakingBytes(owner) if isinstance(owner, str) else owner
-
-
-def to_str(value: object = "", *decoding: str, **named: str) -> Any:
-    """Stand for `str(value)`, and for `unicode(value, encoding)`."""
-    if decoding or named:
-        return decode(value, *decoding, **named)  # type: ignore[arg-type]
-    return str(shown(value))
 
 
 def character(number: int) -> str:

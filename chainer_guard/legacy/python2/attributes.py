@@ -34,7 +34,7 @@ from typing import Any, Callable
 from ...core import strings
 from ...core.containers import BUILTIN_OF, is_plain_dict
 from ..substitutes.python import split_at_text
-from . import builtin, draws, files, heaps, operators, ordering
+from . import builtin, draws, files, formatting, heaps, operators, ordering
 
 
 def _converting(function: Callable[..., object], convert: Callable[[Any], Any]) -> Callable[..., object]:
@@ -229,7 +229,7 @@ _CHANGED_METHODS: dict[str, tuple[type | tuple[type, ...], Callable[..., object]
     "communicate": (subprocess.Popen, _communicate),
     "decode": (_STRINGS, strings.decode),
     "encode": (_STRINGS, strings.encode),
-    "format": (str, strings.format_text),
+    "format": ((str, strings.ByteString), formatting.format_text),
     "join": (_STRINGS, strings.join),
     "read": ((io.BufferedIOBase, zipfile.ZipFile), files.read),
     "readline": (io.BufferedIOBase, files.read_line),

@@ -13,7 +13,7 @@ from types import CodeType, ModuleType, SimpleNamespace
 from typing import Any
 
 from ...core import strings
-from . import files, operators, ordering
+from . import files, formatting, operators, ordering
 
 
 def is_hidden(name: str) -> bool:
@@ -25,7 +25,7 @@ def is_hidden(name: str) -> bool:
 def _map(function: Any, *sequences: Any) -> list[Any]:
     """Stand for `map`. It padded the shorter sequences with None, and took None for the identity."""
     if function is str:
-        function = strings.to_str
+        function = formatting.to_str
     if len(sequences) == 1:
         if function is None:
             return list(sequences[0])
@@ -116,11 +116,11 @@ VALUES = SimpleNamespace(
 
 #: What a name stands for where it is called, if that differs. `syntax` turns statements into calls of the last three.
 CALLS = SimpleNamespace(
-    format=lambda value, spec="": strings.format_text("{:{}}", value, spec),
+    format=lambda value, spec="": formatting.format_text("{:{}}", value, spec),
     max=functools.partial(operators.extreme, max),
     min=functools.partial(operators.extreme, min),
-    str=strings.to_str,
-    unicode=strings.to_str,
+    str=formatting.to_str,
+    unicode=formatting.to_str,
     __print__=functools.partial(files.print_to, None),
     __print_to__=files.print_to,
     __raise__=operators.exception,

@@ -16,9 +16,10 @@ import sys
 from typing import IO, Any, Callable, Iterable
 
 from ...core.rundir import outputs
-from ...core.strings import ByteString, mixable, shown, to_bytes, to_text
+from ...core.strings import ByteString, mixable, to_bytes, to_text
 from .. import pickled_classes
 from . import differences, ordering
+from .formatting import shown
 
 
 class TextOrBinary:

@@ -19,6 +19,7 @@ from ...core.source.helpers import call, helper, helper_at, is_compiled
 from ...core.source.names import futures, last_name, words_in
 from ...core.source.source import Source
 from . import attributes, builtin, comprehensions, containers_pass, differences, imports, libraries, operators, scopes
+from .formatting import shown
 
 _ORDERINGS = {ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge}
 _VERSION_NAMES = frozenset({"version_info", "PY2", "PY3"})
@@ -268,7 +269,7 @@ def _shown(argument: ast.expr) -> ast.expr:
     """Return an argument of the function `print`, made to read as it did in Python 2."""
     if isinstance(argument, (ast.Starred, ast.Constant)):
         return argument
-    return call(strings.shown, argument, at=argument)
+    return call(shown, argument, at=argument)
 
 
 def _from_table(table: str, name: str) -> ast.expr:

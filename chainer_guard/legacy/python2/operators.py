@@ -10,9 +10,9 @@ import operator
 import sys
 from typing import Any, Callable, Iterable
 
-from ...core import strings
+from ...core.strings import ByteString
 from ..arrays import lenient, promotion
-from . import differences
+from . import differences, formatting
 
 _COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 _RENAMED_METHODS = {
@@ -41,14 +41,14 @@ def division_in_place(left: Any, right: Any) -> Callable[[], Any]:
 
 def modulo(left: Any, right: Any) -> Callable[[], Any]:
     """Return `left % right` for the script to call. Only the run can tell whether `left` is a template."""
-    if isinstance(left, str):
-        right = strings.shown_each(left, right)
+    if isinstance(left, (str, ByteString)):
+        right = formatting.shown_each(str(left), right)
     return functools.partial(operator.mod, *lenient.modulo_operands(left, right))
 
 
 def modulo_in_place(left: Any, right: Any) -> Callable[[], Any]:
     """Return `left %= right` for the script to call."""
-    if isinstance(left, str):
+    if isinstance(left, (str, ByteString)):
         return modulo(left, right)
     return functools.partial(operator.imod, left, promotion.beside(left, right))
 

@@ -1,0 +1,95 @@
+"""Makes values read as they did in Python 2, in `print`, `str`, `%` and `format`.
+
+A float had 12 digits, so `"lr_%s" % (0.1 * 3)` named the folder "lr_0.3". A dict was shown in Python 2's order.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ...core.containers import Python2Dict
+from ...core.strings import decode, mixable, to_text
+
+
+class _ShortFloat(float):
+    """A float whose `str` has 12 digits, as in Python 2. That shows in the names of files as well as in logs."""
+
+    def __str__(self) -> str:
+        return super().__format__(".12")
+
+    def __format__(self, spec: str) -> str:
+        return super().__format__(spec or ".12")
+
+
+def shown(value: Any) -> Any:
+    """Return what to format in a value's place, so that it reads as it did in Python 2."""
+    kind: Any = type(value)
+    if kind is float:
+        return _ShortFloat(value)
+    if kind.__repr__ is dict.__repr__ and kind.__str__ is object.__str__:
+        return Python2Dict.from_pairs(value)
+    return mixable(value)
+
+
+class _Field:
+    """Stands for an argument of `str.format`, and so do its attributes and items, for a field such as `{args.lr}`.
+
+    An object without a format of its own is formatted as its text, so that `{:10}` takes None, a list or an array.
+    """
+
+    def __init__(self, value: object) -> None:
+        self.value = value
+
+    def __getattribute__(self, name: str) -> _Field:
+        return _Field(getattr(_value_of(self), name))
+
+    def __getitem__(self, key: object) -> _Field:
+        return _Field(_value_of(self)[key])
+
+    def __str__(self) -> str:
+        return str(shown(_value_of(self)))
+
+    def __repr__(self) -> str:
+        return repr(shown(_value_of(self)))
+
+    def __format__(self, spec: str) -> str:
+        try:
+            return format(shown(_value_of(self)), spec)
+        except TypeError:
+            return format(str(self), spec)
+
+
+def _value_of(field: _Field) -> Any:
+    return object.__getattribute__(field, "value")
+
+
+def format_text(template: str | bytes, /, *values: object, **named: object) -> str:
+    """Stand for `str.format`."""
+    fields = [value if type(value) in (str, int) else _Field(value) for value in values]
+    return str.format(to_text(template), *fields, **{name: _Field(value) for name, value in named.items()})
+
+
+class _ShownItems:
+    """Stands for the mapping in `"%(lr)s" % settings`."""
+
+    def __init__(self, mapping: Any) -> None:
+        self._mapping = mapping
+
+    def __getitem__(self, key: str) -> Any:
+        return shown(self._mapping[key])
+
+
+def shown_each(template: str, values: Any) -> Any:
+    """Return what to format in the place of `values` in `template % values`."""
+    if type(values) is tuple:
+        return tuple(map(shown, values))
+    if "%(" in template.replace("%%", ""):
+        return _ShownItems(values)
+    return shown(values)
+
+
+def to_str(value: object = "", *decoding: str, **named: str) -> Any:
+    """Stand for `str(value)`, and for `unicode(value, encoding)`."""
+    if decoding or named:
+        return decode(value, *decoding, **named)  # type: ignore[arg-type]
+    return str(shown(value))
