@@ -1,7 +1,7 @@
 """Explains an exception about a missing module, name or argument by looking that name up.
 
 There are two lists. `legacy.table` has what libraries have removed, and `run` and `check` read it too.
-`chainer-7-names.txt` has the public names of Chainer's last release: if one of those is missing, Chainer is too old.
+`chainer-7-names.txt` has the public names of Chainer's last release: a script that misses one may need that release.
 """
 
 from __future__ import annotations
@@ -31,6 +31,10 @@ _REFUSED_KEYWORD = re.compile(r"(\w+) (?:argument is|has been removed since)")
 _MAPPINGS = ("OrderedDict", "defaultdict", "Counter", "NpzFile")
 _USUAL_ALIASES = {"F": "functions", "L": "links", "np": "numpy", "xp": "numpy", "cp": "cupy", "pd": "pandas"}
 _METHODS = ("__init__", "__call__", "forward")
+# The modules that a script has to import by itself.
+_NOT_IMPORTED_BY_CHAINER = frozenset(
+    f"chainer.{name}" for name in ("exporters", "gradient_check", "link_hooks", "links.caffe", "testing")
+)
 # How a line of source shows that the name after it is Chainer's, for a message that doesn't name the module.
 _CHAINERS_PREFIX = r"(\b(chainer[\w.]*|F|L|extensions|optimizers|initializers|training)\.|from chainer\b.* import .*\b)"
 
@@ -96,13 +100,23 @@ def read_chainer_name(entry: Entry, error: ErrorText) -> Entry:
     is_chainers = module.partition(".")[0] == "chainer"
     if not module:
         is_chainers = re.search(rf"{_CHAINERS_PREFIX}{name}\b", error.code) is not None
-    if not is_chainers or name not in _names_of_chainer_7():
+    if not is_chainers:
+        return entry
+    if "has no attribute" in error.message and f"{module}.{name}" in _NOT_IMPORTED_BY_CHAINER:
+        unimported = Cause(f"`import chainer` doesn't import {module}.{name}.", f"Add `import {module}.{name}`.")
+        return replace(entry, summary=f"{module}.{name} hasn't been imported.", causes=(PossibleCause(unimported),))
+    if name not in _names_of_chainer_7():
         return entry
     too_old = Cause(
         f"The installed Chainer is older than the script needs. Chainer 7 has {name}.",
         "Upgrade it: `chainer-guard install` gives the last release.",
     )
-    return replace(entry, summary=f"The installed Chainer has no {name}.", causes=(PossibleCause(too_old),))
+    elsewhere = Cause(
+        f"Or {name} is in another of Chainer's modules.",
+        "If Chainer 7 is installed, look the name up in its reference.",
+    )
+    causes = (PossibleCause(too_old), PossibleCause(elsewhere))
+    return replace(entry, summary=f"The installed {module or 'Chainer'} has no {name}.", causes=causes)
 
 
 @functools.lru_cache(maxsize=None)

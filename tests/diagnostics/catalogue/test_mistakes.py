@@ -198,6 +198,7 @@ def test_the_first_cause_is_the_mistake(name, tmp_path, monkeypatch):
         ("AttributeError: 'Net' object has no attribute 'init_scope'", "older than the script"),
         ("ValueError: volatile argument is not supported anymore. Use chainer.using_config", "no_backprop_mode"),
         ("AttributeError: module 'chainer.functions' has no attribute 'mean_absolute_error'", "Chainer 7 has"),
+        ("AttributeError: module 'chainer' has no attribute 'link_hooks'", "import chainer.link_hooks"),
         ("AttributeError: module 'chainer.functions' has no attribute 'my_own_loss'", "doesn't have it either"),
         ("ModuleNotFoundError: No module named 'chainercv.utils._compiled'", "hasn't been built"),
         ("ImportError: cannot import name 'Box' from 'shapely'", "has no Box"),
