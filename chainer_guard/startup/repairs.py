@@ -134,9 +134,9 @@ def install() -> None:
 
 def _add_own_versions(pkg_resources: ModuleType) -> None:
     """Let a package that we have put on the path ask for its own version, as if it were installed."""
-    from ..legacy.substitutes.pkg_resources import also_in_checkouts
+    from ..legacy.substitutes.pkg_resources import add_checkouts
 
-    vars(pkg_resources)["get_distribution"] = also_in_checkouts(pkg_resources.get_distribution)
+    add_checkouts(pkg_resources)
 
 
 def _survey(words: Sequence[str], python: int | None, chainer: Release | None) -> tuple[ProjectEras, str, list[str]]:

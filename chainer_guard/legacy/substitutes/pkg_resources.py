@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import importlib
 import os
 import pkgutil
@@ -10,7 +9,8 @@ import re
 import sys
 from importlib import metadata
 from pathlib import Path
-from typing import IO, Any, Callable, Iterator
+from types import ModuleType
+from typing import IO, Any, Iterator
 
 from packaging.requirements import Requirement
 from packaging.version import parse as parse_version
@@ -69,18 +69,20 @@ def get_distribution(requirement: object) -> Distribution:
     return found
 
 
-def also_in_checkouts(stock: Callable[[object], object]) -> Callable[[object], object]:
-    """Wrap setuptools' own `get_distribution`, where that still exists, so that it knows the project's package too."""
+def add_checkouts(stock: ModuleType) -> None:
+    """Have setuptools' own `pkg_resources`, where that still exists, ask ours for what it doesn't find."""
+    stock_get_distribution = stock.get_distribution
 
-    def get_distribution(requirement: object) -> object:
+    def get_either(requirement: object) -> object:
         try:
-            return stock(requirement)
-        except sys.modules["pkg_resources"].DistributionNotFound:
-            with contextlib.suppress(DistributionNotFound):  # The script expects setuptools' own error.
-                return _in_checkout(str(requirement))
-            raise
+            return stock_get_distribution(requirement)
+        except stock.DistributionNotFound as error:
+            try:
+                return get_distribution(requirement)
+            except ResolutionError:
+                raise error from None  # The script expects setuptools' own error.
 
-    return get_distribution
+    vars(stock)["get_distribution"] = get_either
 
 
 class _AllInstalled:
