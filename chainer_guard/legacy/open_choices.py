@@ -14,6 +14,7 @@ import sys
 from typing import Any, Callable, NamedTuple
 
 from ..core.patches import Patch, wrap
+from ..core.source import helpers
 from . import eras, reporting
 from .arrays import promotion
 from .eras import Age, Release
@@ -24,12 +25,7 @@ _SET_THE_PYTHON = (
     "and nothing shows which Python this file is for. Say which in chainer-guard.toml, as `python = 2` or "
     "`python = 3`, or with --python."
 )
-_looks: dict[tuple[str, str], int] = collections.defaultdict(int)
-
-
-def raise_flags(*flags: str) -> None:
-    """Give the calling module the globals that keep its lines watched."""
-    sys._getframe(1).f_globals.update(dict.fromkeys(flags, True))
+_looks: dict[str, int] = collections.defaultdict(int)
 
 
 def watch_division(left: Any, right: Any, flag: str) -> tuple[Any, Any]:
@@ -67,11 +63,9 @@ def watch_numbering(keys: Any, flag: str) -> Any:
 
 
 def _look(flag: str, difference: str) -> None:
-    frame = sys._getframe(2)
-    key = (frame.f_code.co_filename, flag)
-    _looks[key] += 1
-    if difference or _looks[key] >= _MAX_LOOKS:
-        frame.f_globals[flag] = False
+    _looks[flag] += 1
+    if difference or _looks[flag] >= _MAX_LOOKS:
+        helpers.lower_flag(flag)
     if difference:
         reporting.say_at_line("open Python", f"{difference}, {_SET_THE_PYTHON}")
 

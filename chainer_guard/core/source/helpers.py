@@ -10,13 +10,16 @@ from typing import Any, Callable
 from .names import last_name
 
 _BUILTIN = "__chainer_guard__"
+_FLAG_PREFIX = "flag "
 COMPILERS = frozenset({"jit", "njit", "vectorize", "guvectorize", "stencil", "cfunc", "rawkernel"})
 
 
 class _Helpers:
-    """Has each of our functions as an attribute named "module:function", looked up on first use."""
+    """Has each of our functions as an attribute named "module:function", looked up on first use. Also has the flags."""
 
     def __getattr__(self, address: str) -> Any:
+        if address.startswith(_FLAG_PREFIX):
+            return vars(self).setdefault(address, True)
         module, colon, name = address.partition(":")
         if not colon:
             raise AttributeError(address)
@@ -35,6 +38,15 @@ def helper(function: Callable[..., object]) -> ast.expr:
 
 def helper_at(module: str, name: str) -> ast.expr:
     return ast.Attribute(ast.Name(_BUILTIN, ast.Load()), f"{module}:{name}", ast.Load())
+
+
+def flag(name: str) -> ast.expr:
+    """Return an expression that is true until `lower_flag(name)` is called, and is much quicker than a call."""
+    return ast.Attribute(ast.Name(_BUILTIN, ast.Load()), _FLAG_PREFIX + name, ast.Load())
+
+
+def lower_flag(name: str) -> None:
+    setattr(vars(builtins)[_BUILTIN], _FLAG_PREFIX + name, False)
 
 
 def call(function: Callable[..., object], *arguments: ast.expr, at: ast.AST) -> ast.Call:

@@ -1,20 +1,22 @@
 """The pass for a file that may be Python 2 or 3. It runs as Python 3, and says where Python 2 would have differed.
 
-`a / b` becomes `truediv(*watch_division(a, b, "__watched_0__")) if __watched_0__ else a / b`. The flag is a global of
-the module. It turns false once the line has been reported, or has run so often that it is evidently about floats, so
-that a tight loop runs at its own speed. The result is Python 3's either way.
+`a / b` becomes `truediv(*watch_division(a, b, name)) if flag(name) else a / b`, where the name stands for that place in
+the file. The flag turns false once the line has been reported, or has run so often that it is evidently about floats,
+so that a tight loop runs at its own speed. The result is Python 3's either way.
 """
 
 from __future__ import annotations
 
 import ast
 import copy
+import zlib
 from typing import Any
 
 from ...core.source import helpers
 from ...core.source.helpers import call, helper_at, is_compiled
 from ...core.source.names import futures, last_name
 from ...core.source.source import Source
+from ...core.strings import to_bytes
 from .. import open_choices
 from . import scopes
 
@@ -23,23 +25,21 @@ _GIVES_FLOAT = frozenset({"float", "float32", "float64", "mean", "sqrt", "log", 
 
 
 def rewrite(source: Source) -> bool:
-    watcher = _OperationWatcher(source.tree)
+    watcher = _OperationWatcher(source)
     watcher.visit(source.tree)
-    if not watcher.flags:
-        return False
-    flags = map(ast.Constant, watcher.flags)
-    helpers.insert_first(source.tree, call(open_choices.raise_flags, *flags, at=source.tree.body[0]))
-    return True
+    return watcher.flag_count > 0
 
 
 class _OperationWatcher(ast.NodeTransformer):
     """Puts a watched form beside each division, each call of `round`, and each set that is numbered."""
 
-    def __init__(self, tree: ast.Module) -> None:
-        self.flags: list[str] = []
-        self._watches_division = "division" not in futures(tree)
+    def __init__(self, source: Source) -> None:
+        self.flag_count = 0
+        # A notebook's cells share a path, and a module may be edited and reloaded.
+        self._file_name = f"{source.path} {zlib.crc32(to_bytes(source.text))}"
+        self._watches_division = "division" not in futures(source.tree)
         self._in_any_order: set[ast.AST] = set()
-        self._watches_round = "round" not in scopes.bound(tree)
+        self._watches_round = "round" not in scopes.bound(source.tree)
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
         if is_compiled(node):
@@ -87,12 +87,12 @@ class _OperationWatcher(ast.NodeTransformer):
         return self._watches_division and isinstance(operator, ast.Div) and not any(map(_is_no_int, operands))
 
     def _new_flag(self) -> str:
-        self.flags.append(f"__watched_{len(self.flags)}__")
-        return self.flags[-1]
+        self.flag_count += 1
+        return f"{self._file_name} {self.flag_count}"
 
 
 def _choice(flag: str, watched: ast.expr, plain: ast.expr) -> ast.expr:
-    return ast.copy_location(ast.IfExp(ast.Name(flag, ast.Load()), watched, plain), plain)
+    return ast.copy_location(ast.IfExp(helpers.flag(flag), watched, plain), plain)
 
 
 def _is_new_set(node: ast.expr) -> bool:
