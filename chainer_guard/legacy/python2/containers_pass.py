@@ -19,6 +19,7 @@ from . import ordering
 _CLASS_NAMES = frozenset(builtin.__name__ for builtin in containers.BUILTIN_OF.values())
 # The methods that scripts take from the class, as in `dict.fromkeys(words)` or `reduce(set.union, groups)`.
 _METHODS_OF_CLASS = frozenset({"fromkeys", "union", "intersection", "difference"})
+_REMOVES_ITEM = frozenset({"pop", "popitem"})
 _IGNORES_ORDER = frozenset({"all", "any", "len"})
 # Without a `key`, these have no ties that could show.
 _SORTS = frozenset({"max", "min", "sorted"})
@@ -53,7 +54,15 @@ class _ContainerRewriter(ast.NodeTransformer):
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
         if is_compiled(node):
             return node
-        return self.generic_visit(node)
+        keywords = node.args.kwarg
+        removes_keyword = keywords is not None and _removes_from(keywords.arg, node)
+        self.generic_visit(node)
+        if keywords is not None and removes_keyword:
+            # A plain dict forgets a key that is removed, whose slot has decided where the others lie.
+            ours = call(ordering.make_dict, ast.Name(keywords.arg, ast.Load()), at=node)
+            assignment = ast.Assign([ast.Name(keywords.arg, ast.Store())], ours)
+            node.body.insert(ast.get_docstring(node) is not None, ast.copy_location(assignment, node))
+        return node
 
     def visit_Dict(self, node: ast.Dict) -> ast.AST:
         self.generic_visit(node)
@@ -122,7 +131,7 @@ class _ContainerRewriter(ast.NodeTransformer):
             node.value = _our_class(node.value)
         elif node.attr == "most_common":
             node.value = call(ordering.counter_in_order, node.value, at=node.value)
-        elif node.attr in ("pop", "popitem") and isinstance(node.ctx, ast.Load):
+        elif node.attr in _REMOVES_ITEM and isinstance(node.ctx, ast.Load):
             node.value = call(ordering.before_removal, node.value, at=node.value)
         return node
 
@@ -131,6 +140,16 @@ class _ContainerRewriter(ast.NodeTransformer):
         if isinstance(node.ctx, ast.Del):
             node.value = call(ordering.before_removal, node.value, at=node.value)
         return node
+
+
+def _removes_from(name: str, function: ast.FunctionDef) -> bool:
+    """Return whether the function removes an item from the variable of this name."""
+    for node in ast.walk(function):
+        if isinstance(node, ast.Attribute) and node.attr in _REMOVES_ITEM and last_name(node.value) == name:
+            return True
+        if isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Del) and last_name(node.value) == name:
+            return True
+    return False
 
 
 def _names_set(node: ast.expr) -> bool:

@@ -14,6 +14,7 @@ from ...core.containers import Python2Dict, Python2FrozenSet, Python2Set
 from ...core.patches import Change, Patch, Stock, wrap
 from ...core.strings import ByteString, from_library, mixable
 from .. import eras
+from .formatting import shown, shown_each
 
 
 @functools.lru_cache(maxsize=None)
@@ -22,6 +23,7 @@ def install() -> None:
         Change("yaml", _teach_yaml),
         Change("multiprocessing.reduction", _teach_multiprocessing),
         wrap("h5py:Dataset.__getitem__", _reading_text),
+        wrap("logging:LogRecord.getMessage", _formatting_as_python_2),
     ]
     Patch("python-2-classes", True, parts).install()
 
@@ -39,6 +41,19 @@ def _teach_multiprocessing(reduction: ModuleType) -> None:
     reduction.register(ByteString, lambda text: (ByteString, (memoryview(text).tobytes(),)))
     for kind in (Python2Set, Python2FrozenSet):
         reduction.register(kind, lambda keys: (type(keys), (list(keys),)))
+
+
+def _formatting_as_python_2(stock: Stock) -> Stock:
+    def getMessage(record: Any) -> str:
+        era = eras.of_file(record.pathname or "<unknown>")
+        if era is None or era.python != 2:
+            return stock(record)
+        message = str(shown(record.msg))
+        if record.args:
+            message %= shown_each(message, record.args)
+        return message
+
+    return getMessage
 
 
 def _reading_text(stock: Stock) -> Stock:

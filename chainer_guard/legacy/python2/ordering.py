@@ -8,10 +8,7 @@ can work out Python 2's order wherever the file goes through it.
 from __future__ import annotations
 
 import collections
-import inspect
 import io
-import sys
-from types import FrameType
 from typing import Any
 
 from ...core import hash_order
@@ -112,20 +109,13 @@ def counter_in_order(counter: Any) -> Any:
 
 def before_removal(container: Any) -> Any:
     """Return the container from which the script is about to delete an item. A plain dict forgets that it had it."""
-    # Scripts take options out of `**kwargs` all the time, and number none of them.
-    if is_plain_dict(container) and len(container) > 2 and not _is_keywords_of(sys._getframe(1), container):
+    if is_plain_dict(container) and len(container) > 2:
         say_at_line(
             "order",
             f"removes a key from a dict that a library made, so its order may differ from Python 2's. {_MAY_NOT_FIT}",
             max_lines=1,
         )
     return container
-
-
-def _is_keywords_of(frame: FrameType, mapping: object) -> bool:
-    """Return whether the mapping is the `**kwargs` of the function that runs in this frame."""
-    name = inspect.getargs(frame.f_code).varkw
-    return name is not None and frame.f_locals.get(name) is mapping
 
 
 def loaded(value: Any) -> Any:

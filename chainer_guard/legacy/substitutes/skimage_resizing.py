@@ -2,8 +2,6 @@
 
 Release 0.15 of April 2019 began to blur an image before shrinking it, and to reflect it at the border instead of
 padding it with zeros. Later ones keep float32, and take a third axis for depth unless they are told of channels.
-
-With `order=0`, a point halfway between two pixels may get the other one: 0.14 left that to a rounding error.
 """
 
 from __future__ import annotations
@@ -88,6 +86,21 @@ def _resize(
     return result
 
 
+def _note_ties(old_shape: tuple[int, ...], new_shape: tuple[int, ...]) -> None:
+    """Warn if the centre of a new pixel lies exactly halfway between two old ones.
+
+    0.14 fitted its transform to three corners by a singular value decomposition, so LAPACK's rounding chose the pixel.
+    """
+    for old_side, new_side in zip(old_shape, new_shape):
+        if any((2 * index + 1) * old_side % (2 * new_side) == 0 for index in range(new_side)):
+            say_at_line(
+                "skimage-ties",
+                f"resizes {old_side} pixels to {new_side} with order=0, so some new pixels lie halfway between two old "
+                "ones. scikit-image 0.14 chose between them by a rounding error, and this run may choose otherwise.",
+                max_lines=1,
+            )
+
+
 def _sample(image: Any, shape: tuple[int, ...], order: int, mode: str, cval: float) -> Any:
     """Interpolate the image at the centres of the new pixels."""
     from scipy import ndimage
@@ -96,9 +109,11 @@ def _sample(image: Any, shape: tuple[int, ...], order: int, mode: str, cval: flo
     steps = numpy.divide(image.shape, shape)
     starts = (steps - 1) / 2
     if image.ndim in (2, 3) and image.shape[2:] == shape[2:]:
+        if order == 0:
+            _note_ties(image.shape[:2], shape[:2])
         matrix = numpy.array([[steps[1], 0, starts[1]], [0, steps[0], starts[0]], [0, 0, 1]])
         image = image.astype(numpy.float64)
         return warp(image, matrix, output_shape=shape[:2], order=order, mode=mode, cval=cval, clip=False)
-    axes = [start + step * numpy.arange(side) for start, step, side in zip(starts, steps, shape)]
+    axes = [step * (numpy.arange(side) + 0.5) - 0.5 for step, side in zip(steps, shape)]
     points = numpy.meshgrid(*axes, indexing="ij")
     return ndimage.map_coordinates(image, points, order=order, mode=_NDIMAGE_MODES.get(mode, mode), cval=cval)
