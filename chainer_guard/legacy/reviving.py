@@ -17,6 +17,7 @@ from ..core.source import loading, source
 from ..core.source.source import Source
 from . import chainer, eras, open_choices, python314, restoring
 from .arrays import widening
+from .cpu import scope as cpu_scope
 from .eras import LAST_CHAINER, Age, Era, ProjectEras, Release
 
 # The release of Chainer that this process imitates, once `install` has been called.
@@ -44,7 +45,7 @@ def install(
         widening.install()
         open_choices.install()
         python314.install()
-        loading.install(_era_to_compile, functools.partial(_compile_file, more_passes))
+        loading.install(_settings_to_compile, functools.partial(_compile_file, more_passes))
         source.use_parser(_parse)
     if folder is None:
         _restore_process_defaults(decision.era)
@@ -82,6 +83,14 @@ def _is_for_old_chainer(file: str) -> bool:
     return era is not None and era.chainer < (7, 0)
 
 
+def _settings_to_compile(file: str) -> tuple[Era, bool] | None:
+    """Return a file's era and whether it runs with `--cpu`, or None to leave the file alone."""
+    era = _era_to_compile(file)
+    if era is None:
+        return None
+    return era, cpu_scope.covers_file(os.path.abspath(file))
+
+
 def _era_to_compile(file: str) -> Era | None:
     file = os.path.abspath(file)
     for consider in on_unknown_file:
@@ -106,11 +115,12 @@ def _apply_settings(decision: ProjectEras, file: str) -> None:
 
 
 def _compile_file(
-    more_passes: Sequence[Callable[[Source], bool]], data: bytes, path: Path, module: str, era: Era
+    more_passes: Sequence[Callable[[Source], bool]], data: bytes, path: Path, module: str, settings: tuple[Era, bool]
 ) -> CodeType | None:
     # The passes are slow to import, and a cached file doesn't need them.
     from .rewriting import compiling
 
+    era, _ = settings
     return compiling.compile_file(data, path, module, era, more_passes)
 
 

@@ -141,7 +141,7 @@ def values(data: Any) -> Any:
 def indexable(value: Any) -> Any:
     """Return `value`, or for an array something that takes the old kinds of index too."""
     kind: Any = type(value)
-    return _OldIndexing(value) if _is_array(kind) else value
+    return OldIndexing(value) if _is_array(kind) else value
 
 
 @functools.lru_cache(maxsize=1024)
@@ -149,7 +149,7 @@ def _is_array(kind: type) -> bool:
     return any((each.__module__, each.__name__) in _ARRAYS for each in kind.__mro__)
 
 
-class _OldIndexing:
+class OldIndexing:
     """Indexes an array as it is asked to, and if that is refused, with the index as NumPy once read it."""
 
     __slots__ = ("array",)

@@ -13,6 +13,12 @@ import numpy
 from . import residence, scope
 from .devices import Device
 
+# The methods of CuPy's arrays that may return a new array, rather than a view.
+_MAKE_ARRAYS = (
+    *("all", "any", "argmax", "argmin", "argsort", "astype", "clip", "copy", "cumprod", "cumsum", "dot", "flatten"),
+    *("max", "mean", "min", "nonzero", "prod", "ravel", "repeat", "reshape", "round", "std", "sum", "take", "var"),
+)
+
 
 def copy_to_host(array: Any, stream: object = None, order: Any = "C", out: Any = None) -> numpy.ndarray:
     """Return a copy, as a transfer from a GPU does. Scripts rely on that when they keep their best weights."""
@@ -50,14 +56,14 @@ def _method(function: Callable[..., object]) -> Callable[[Any], object]:
     return lambda array: functools.partial(function, array)
 
 
-def _staying_on_its_device(method: Callable[..., numpy.ndarray]) -> Callable[..., numpy.ndarray]:
-    def call(array: numpy.ndarray, *arguments: Any, **options: Any) -> numpy.ndarray:
-        result = method(array, *arguments, **options)
-        if residence.is_on_gpu(array):
-            residence.put_on_gpu(result)
-        return result
+def _staying_on_its_device(method: Any) -> Callable[[Any], object]:
+    def bind(array: numpy.ndarray) -> Callable[..., object]:
+        bound = method.__get__(array)
+        if not residence.is_on_gpu(array):
+            return bound
+        return lambda *arguments, **options: residence.put_on_gpu(bound(*arguments, **options))
 
-    return call
+    return bind
 
 
 @functools.lru_cache(maxsize=None)
@@ -74,8 +80,8 @@ def add_members() -> None:
         "device": lambda _: Device(),
     }
     _add(numpy.generic, members)
-    for name in ("astype", "copy"):
-        members[name] = _method(_staying_on_its_device(getattr(numpy.ndarray, name)))
+    for name in _MAKE_ARRAYS:
+        members[name] = _staying_on_its_device(getattr(numpy.ndarray, name))
     _add(numpy.ndarray, members)
 
 

@@ -6,16 +6,19 @@ A transfer copies an array, unless that is already where it is to go. Scripts re
     cupy.asarray(link.W.data)[0] = 0      # No copy, so this changes the weights.
 
 An array counts as being on a GPU if it comes from a transfer, from a function of the `cupy` stand-in, or from one of
-Chainer's functions on such arrays. So do its views and copies. NumPy's operators can't be followed, so the result of
-`a + b` counts as being on the host.
+Chainer's functions on such arrays. So do its views, and what the script computes from it: `arrays` follows its
+methods, and `following` its operators.
 """
 
 from __future__ import annotations
 
+import functools
 import weakref
-from typing import TypeVar
+from typing import Any, Callable, TypeVar
 
 import numpy
+
+from ..arrays.lenient import OldIndexing
 
 _Value = TypeVar("_Value")
 
@@ -34,6 +37,45 @@ def put_on_gpu(value: _Value) -> _Value:
             owner = _owner_of_memory(array)
             _on_gpu[id(owner)] = owner
     return value
+
+
+def computing(function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Callable[[], Any]:
+    """Return a call for the script to make. Its result counts as being on a GPU if one of its arguments does.
+
+    Other calls then run in the script's own frame, so that their errors and warnings name its line.
+    """
+    prepared = functools.partial(function, *arguments, **options)
+    for argument in prepared.args:
+        if type(argument) in (list, tuple) and argument:  # As in `xp.concatenate([a, b])`.
+            argument = argument[0]
+        if type(argument) is numpy.ndarray and is_on_gpu(argument):
+            return lambda: _put_result_on_gpu(prepared())
+    return prepared
+
+
+def indexing(value: Any) -> Any:
+    """Return `value`, or for a GPU's array something whose selections count as being on a GPU too."""
+    array = value.array if type(value) is OldIndexing else value
+    if type(array) is numpy.ndarray and is_on_gpu(array):
+        return _GpuIndexing(value)
+    return value
+
+
+class _GpuIndexing:
+    """Indexes a GPU's array. A list, a mask or an array as the index gives a copy, which isn't a view of it."""
+
+    def __init__(self, indexed: Any) -> None:
+        self._indexed = indexed
+
+    def __getitem__(self, index: object) -> Any:
+        return put_on_gpu(self._indexed[index])
+
+
+def _put_result_on_gpu(result: _Value) -> _Value:
+    """Count an array as being on a GPU. A list or a tuple is left alone: `gpu_arrays + host_arrays` moves nothing."""
+    if isinstance(result, numpy.ndarray):
+        put_on_gpu(result)
+    return result
 
 
 def _owner_of_memory(array: object) -> object:

@@ -13,12 +13,12 @@ _file_tests: list[Callable[[str], bool]] = []
 def add(is_own_file: Callable[[str], bool]) -> None:
     """Cover the files that `is_own_file` accepts."""
     _file_tests.append(is_own_file)
-    _covers_file.cache_clear()
+    covers_file.cache_clear()
 
 
 def covers(frame: FrameType) -> bool:
     """Return whether the code that runs in this frame is covered."""
-    return _covers_file(frame.f_code.co_filename)
+    return covers_file(frame.f_code.co_filename)
 
 
 def innermost_frame() -> FrameType | None:
@@ -35,5 +35,6 @@ def is_active() -> bool:
 
 
 @functools.lru_cache(maxsize=None)
-def _covers_file(file: str) -> bool:
+def covers_file(file: str) -> bool:
+    """Return whether the code in this file is covered."""
     return any(is_own_file(file) for is_own_file in _file_tests)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import os
 import warnings
 from pathlib import Path
 from types import CodeType
@@ -12,13 +13,14 @@ from ...core.source.notebooks import is_notebook
 from ...core.source.source import Source, deep_recursion
 from .. import python314
 from ..arrays import rewriting as arrays
+from ..cpu import scope as cpu_scope
 from ..eras import Age, Era
 from ..python2 import meaning, open_python
 from . import generators, main_file, notebooks, pickles
 from .parsing import SourceError, parse
 
 # A pass changes `source.tree` in place and returns whether it did. Its result is cached, so it may depend only on the
-# source and its era.
+# source, its era, and whether it runs with `--cpu`.
 Pass = Callable[[Source], bool]
 
 
@@ -73,6 +75,10 @@ def rewrite(source: Source, era: Era, more_passes: Sequence[Pass] = ()) -> bool:
         passes.append(open_python.rewrite)
     changes = [each_pass(source) for each_pass in passes]
     changes.append(arrays.rewrite(source, age))
+    if cpu_scope.covers_file(os.path.abspath(source.path)):
+        from ..cpu import following  # It imports NumPy.
+
+        changes.append(following.rewrite(source))
     return any(changes)
 
 

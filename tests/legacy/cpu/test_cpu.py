@@ -69,9 +69,14 @@ output = lazy(xp.asarray(batch[None]))
 output.grad = xp.ones_like(output)
 output.backward()
 made = [xp.zeros(2)[1:], xp.exp(xp.ones(2)), xp.random.rand(2).astype("f"), xp.asarray(batch).copy()]
+a = xp.ones(2)
+made += [a + a, 2 / a, -a, a > 0, a[[1, 0]], a[a > 0], a[None].sum(0), lazy.xp.exp(a), lazy.xp.hstack([a, a])]
+for host in (batch + 1, batch[[0]], batch[None].sum(0), lazy.xp.asnumpy(a), ([a] + [batch])[1]):
+    assert xp.asarray(host) is not host
 for array in (*made, lazy.W.data, lazy.b.data, lazy.W.grad, output.data):
     assert xp.asarray(array) is array and chainer.cuda.to_gpu(array) is array and xp.array(array) is not array
-    assert not np.shares_memory(xp.asarray(host := array.get()), host)
+    host = array.get()
+    assert not np.shares_memory(xp.asarray(host), host)
 
 generator = pickle.loads(pickle.dumps(xp.random.RandomState(1)))
 draws = [lazy.xp.random.randn(2, dtype="f"), generator.rand(2, dtype="f"), generator.normal(0, 1, 2, "f")]
@@ -124,7 +129,9 @@ def test_a_gpu_script_trains_as_its_twin_for_the_cpu(tmp_path, without_cupy):
     assert "couldn't apply its patch" not in result.stderr
 
 
-def test_transfers_copy_and_a_kernel_of_the_scripts_own_is_named(tmp_path):
+@pytest.mark.parametrize("settings", ["", "python = 2"], ids=["undated", "python 2"])
+def test_transfers_copy_and_a_kernel_of_the_scripts_own_is_named(tmp_path, settings):
+    (tmp_path / "chainer-guard.toml").write_text(settings)
     result = run(TRANSFERS, tmp_path, None, check=False)
 
     assert result.stdout == "made the kernel\n", result.stderr
