@@ -20,7 +20,7 @@ from ..core.rundir import events, journal, locks, workers
 from ..core.rundir.channel import ChildConfig, is_mpi_rank
 
 
-class _WorkerWatch:
+class _ProcessWatch:
     """Notices a process's first step and its end. A fork inherits this object, and starts afresh."""
 
     def __init__(self, config: ChildConfig) -> None:
@@ -108,7 +108,7 @@ class _WorkerWatch:
 
 def install(config: ChildConfig, *, is_guarded: bool) -> None:
     """Watch this process's steps, or only those of its forks if the process itself is guarded."""
-    watch = _WorkerWatch(config)
+    watch = _ProcessWatch(config)
     Patch("ended workers", True, [wrap("os:kill", watch.noticing_requests_to_end)]).install()
     if is_guarded:
         os.register_at_fork(after_in_child=watch.watch_steps)
