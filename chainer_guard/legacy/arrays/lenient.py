@@ -17,7 +17,17 @@ from . import promotion
 _ARRAYS = {("numpy", "ndarray"), ("cupy", "ndarray"), ("chainer.variable", "Variable")}
 _MAX_DIMENSIONS = 32
 _PLAIN_VALUES = frozenset({int, float, str})
-_GIVES_OLD_RESULTS = (":mix", ":clip", ":unique", ":resize", ":rescale", ":convert", ":with_reflection")
+_GIVES_OLD_RESULTS = (
+    ":mix",
+    ":clip",
+    ":unique",
+    ":resize",
+    ":rescale",
+    ":convert",
+    ":with_reflection",
+    ":order_of",
+    ":fourier",
+)
 _OLD_ASSIGNMENT = "assigns a value that doesn't fit the array's element. NumPy once cast it, as is done here"
 _FORMATS_ARRAY = "formats an array as a number. NumPy allowed that until 2.4, so its one element is taken"
 #: `from numpy import *` has hidden these builtins only since NumPy 2.

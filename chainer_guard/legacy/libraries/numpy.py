@@ -12,6 +12,9 @@ _1_12, _1_18, _1_23, _1_24, _2_0, _2_3, _2_4 = (
 _INTS = "Pass ints, not floats."
 _RAGGED = "Pass dtype=object for sequences of different lengths."
 _MIXING = "add arctan2 clip divide fmax fmin hypot maximum minimum mod multiply power subtract true_divide where"
+_MIXING += " equal greater greater_equal less less_equal not_equal"
+_TIES = "Expect equal values in another order."
+_FOURIER = "fft fft2 fftn hfft ifft ifft2 ifftn ihfft irfft irfft2 irfftn rfft rfft2 rfftn"
 _MATH = "ceil cos exp fabs floor isfinite isinf isnan log log10 log2 pow sin sqrt tanh"
 _PRIVATE = "arraypad arraysetops function_base histograms index_tricks nanfunctions shape_base twodim_base type_check"
 
@@ -29,7 +32,7 @@ ROWS = [
     Release("NumPy", "1.17").call(
         "numpy:load", ".substitutes.plain_data:load_arrays", "Pass allow_pickle=True for a file that you trust."
     ),
-    *_1_18.calls("numpy", "geomspace linspace logspace", f"{_ARGUMENTS}:whole_third", _INTS),
+    *_1_18.calls("numpy", "geomspace linspace logspace", f"{_OURS}:spaced", _INTS),
     *_1_18.renamed("numpy", "numpy", rank="ndim"),
     *(
         Release("NumPy", "1.20").lost(f"numpy:{name}", "Take it from numpy_financial: pip install numpy-financial")
@@ -76,6 +79,11 @@ ROWS = [
     _2_0.call("numpy:ndarray.clip", f"{_OURS}:clip", "Make a NumPy scalar a float before it meets a float32 array."),
     *_2_0.calls("numpy", "int8 int16 int32 uint8 uint16 uint32", f"{_OURS}:wrap_around", "Use astype to wrap around."),
     *_2_0.calls("numpy", "broadcast_arrays gradient meshgrid", f"{_OURS}:as_list", "It returns a tuple, not a list."),
+    *_2_0.calls("numpy", "argpartition argsort", f"{_OURS}:order_of", _TIES),
+    *_2_0.calls("numpy:ndarray", "argpartition argsort", f"{_OURS}:own_order", _TIES),
+    *_2_0.calls("numpy.fft", _FOURIER, f"{_OURS}:fourier", "Convert a float32 array to float64 first."),
+    *Release("NumPy", "2.1").calls("numpy", "ceil floor trunc", f"{_OURS}:to_whole", "Convert ints to floats first."),
+    *_2_0.calls("numpy", "percentile quantile", f"{_OURS}:percentile", "Convert a float32 array to float64 first."),
     _2_0.call("numpy:unique", f"{_OURS}:unique", "Flatten the inverse that it returns."),
     _2_0.call("numpy:set_printoptions", f"{_OURS}:set_printoptions", "Pass threshold=sys.maxsize, not nan."),
     _2_3.call("numpy:fromstring", f"{_OURS}:from_bytes", "Use numpy.frombuffer for bytes."),

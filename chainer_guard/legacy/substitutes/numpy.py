@@ -11,11 +11,14 @@ from typing import Any
 
 import numpy
 
+from ...core.strings import to_bytes
 from .. import eras
 from ..arrays import promotion
 from ..reporting import note_repair
-from .arguments import Function, counts, renaming, retrying, single, whole, whole_second
+from .arguments import Function, counts, renaming, retrying, single, whole, whole_second, whole_third
 
+_COMPARISONS = (numpy.equal, numpy.not_equal, numpy.greater, numpy.greater_equal, numpy.less, numpy.less_equal)
+_TAKES_ANY_INT = (numpy.true_divide, numpy.arctan2, numpy.hypot, *_COMPARISONS)
 NINF, NZERO, PZERO = -numpy.inf, -0.0, 0.0
 cast = {
     key: functools.partial(numpy.array, dtype=kind)
@@ -184,11 +187,18 @@ def from_bytes(stock: Function, /, string: Any, dtype: Any = float, count: int =
     if sep:
         return stock(string, dtype, count, sep=sep)
     note_repair("reads bytes with fromstring. NumPy allowed that until 2.3, so frombuffer reads them")
-    return numpy.frombuffer(string.encode() if isinstance(string, str) else string, dtype, count).copy()
+    return numpy.frombuffer(to_bytes(string), dtype, count).copy()
 
 
 histogram = renaming("normed", "density")
-percentile = renaming("interpolation", "method")
+_with_method = renaming("interpolation", "method")
+
+
+def percentile(stock: Function, /, a: Any, *arguments: Any, **options: Any) -> Any:
+    """Stand for `percentile` or its like, which interpolated between float32 values in double precision."""
+    if eras.caller_is_old() and stock.__name__ in ("percentile", "quantile"):
+        a = _doubled(a)
+    return _with_method(stock, a, *arguments, **options)
 
 
 def set_printoptions(stock: Function, /, *arguments: Any, **options: Any) -> None:
@@ -225,9 +235,11 @@ def wrap_around(stock: Any, /, *arguments: Any) -> Any:
 
 def mix(stock: Function, /, *arguments: Any, **options: Any) -> Any:
     """Call a function such as `maximum`, whose result has the common type of its operands, by NumPy 1's rules."""
+    if stock is numpy.clip and len(arguments) == 1 and {"a_min", "a_max"} <= options.keys():
+        arguments += (options.pop("a_min"), options.pop("a_max"))
     start = 1 if stock is numpy.where else 0
     end = 3 if stock in (numpy.where, numpy.clip) else 2
-    takes_any_int = end == 3 or stock in (numpy.true_divide, numpy.arctan2, numpy.hypot)
+    takes_any_int = end == 3 or stock in _TAKES_ANY_INT
     only_if_refused = not eras.caller_has_numpy_1()
     operands = promotion.promote(*arguments[start:end], only_if_refused=only_if_refused, takes_any_int=takes_any_int)
     return stock(*arguments[:start], *operands, *arguments[end:], **options)
@@ -238,6 +250,65 @@ def clip(stock: Any, /, *arguments: Any, **options: Any) -> Any:
         return stock(*arguments, **options)
     _, *bounds = promotion.promote(stock.__self__, *arguments[:2])
     return stock(*bounds, *arguments[2:], **options)
+
+
+def to_whole(stock: Function, /, x: Any, *out: Any, **options: Any) -> Any:
+    """Stand for `floor`, `ceil` or `trunc`, which gave floats for ints too. A later `/` of Python 2 depends on that."""
+    result = stock(x, *out, **options)
+    is_int = isinstance(result, (numpy.ndarray, numpy.generic)) and result.dtype.kind in "biu"
+    if is_int and not out and not options and eras.caller_has_numpy_1():
+        return result.astype(numpy.promote_types(result.dtype, numpy.float16))
+    return result
+
+
+def _doubled(value: Any) -> Any:
+    """Return floats of single or half precision in double precision, and anything else as it is."""
+    if isinstance(value, (numpy.ndarray, numpy.generic)) and value.dtype.char in "efF":
+        return value.astype(numpy.promote_types(value.dtype, numpy.float64))
+    return value
+
+
+def fourier(stock: Function, /, a: Any, *arguments: Any, **options: Any) -> Any:
+    """Stand for a Fourier transform, which always worked in double precision."""
+    if eras.caller_has_numpy_1():
+        a = _doubled(numpy.asanyarray(a))
+    return stock(a, *arguments, **options)
+
+
+def spaced(stock: Function, /, *arguments: Any, **options: Any) -> Any:
+    """Stand for `linspace` or its like, which gave float64 between float32 bounds too, and took a float as a count."""
+    if eras.caller_has_numpy_1():
+        arguments = tuple(map(_doubled, arguments))
+    return whole_third(stock, *arguments, **options)
+
+
+def _without_vector_sort(values: Any) -> Any:
+    """Return the numbers in a type that NumPy still sorts one by one.
+
+    It sorts 32 and 64 bits with the processor's vector instructions, which leave equal values in another order.
+    """
+    if type(values) in (list, tuple):
+        values = numpy.asarray(values)
+    if type(values) is not numpy.ndarray or values.dtype.kind not in "iuf" or values.itemsize not in (4, 8):
+        return values
+    loses_digits = values.dtype.kind != "f" and numpy.finfo(numpy.longdouble).nmant < 8 * values.itemsize - 1
+    if loses_digits:
+        return values
+    return values.astype(numpy.longdouble)
+
+
+def order_of(stock: Function, /, a: Any, *arguments: Any, **options: Any) -> Any:
+    """Stand for `argsort` or `argpartition`. The order of ties decides, say, the batches of sentences by length."""
+    if eras.caller_has_numpy_1():
+        a = _without_vector_sort(a)
+    return stock(a, *arguments, **options)
+
+
+def own_order(stock: Any, /, *arguments: Any, **options: Any) -> Any:
+    """Stand for the method `argsort` or `argpartition` of an array."""
+    if eras.caller_has_numpy_1():
+        stock = getattr(_without_vector_sort(stock.__self__), stock.__name__)
+    return stock(*arguments, **options)
 
 
 def as_list(stock: Function, /, *arguments: Any, **options: Any) -> Any:
