@@ -14,6 +14,7 @@ _NIBABEL_4, _NIBABEL_5 = Release("nibabel", "4.0"), Release("nibabel", "5.0")
 _MATPLOTLIB_3 = Release("Matplotlib", "3.0")
 _WHOLE = ".substitutes.arguments"
 _INTS = "Pass ints, not floats."
+_GREY = "Grey levels may be higher by one."
 _OPENCV = Release("opencv-python", "4.5")
 _AXES = "matplotlib.axes._axes:Axes"
 
@@ -24,7 +25,9 @@ ROWS = [
     *(Release("Pillow", "9.0").name(f"{owner}:PILLOW_VERSION", "PIL:__version__") for owner in ("PIL", "PIL.Image")),
     _PILLOW_7.call("PIL.Image:Image.resize", f"{_PILLOW}:resize", "Pass Image.NEAREST, which was the default."),
     _PILLOW_7.call("PIL.Image:Image.thumbnail", f"{_PILLOW}:thumbnail", "Its size and pixels differ slightly."),
-    _PILLOW_7.call("PIL.Image:Image.convert", f"{_PILLOW}:convert", "Grey levels may be higher by one."),
+    _PILLOW_7.call("PIL.Image:Image.convert", f"{_PILLOW}:convert", _GREY),
+    _PILLOW_7.call("PIL.ImageOps:grayscale", f"{_PILLOW}:grayscale", _GREY),
+    *_PILLOW_7.calls("PIL.ImageEnhance", "Color Contrast", f"{_PILLOW}:enhancer", _GREY),
     _PILLOW_7.call("PIL.ImageOps:fit", f"{_PILLOW}:fit", "Pass Image.NEAREST, which was the default."),
     *Release("Pillow", "9.5").calls(
         "PIL.ImageDraw:ImageDraw", "ellipse rectangle", f"{_PILLOW}:draw_in_box", "Give the top left corner first."

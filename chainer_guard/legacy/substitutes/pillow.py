@@ -80,6 +80,18 @@ def convert(stock: Any, /, *arguments: Any, **options: Any) -> Any:
     return grey
 
 
+def grayscale(stock: Function, /, image: Any) -> Any:
+    return convert(image.convert, "L")
+
+
+def enhancer(stock: Function, /, image: Any) -> Any:
+    """Stand for `ImageEnhance.Color` or `Contrast`, which blend the image with one made from its grey levels."""
+    made = stock(image)
+    if eras.caller_is_old() and image.mode == "RGB":
+        made.degenerate = stock(convert(image.convert, "L").convert("RGB")).degenerate
+    return made
+
+
 def fit(stock: Function, /, *arguments: Any, **options: Any) -> Any:
     if eras.caller_is_old() and len(arguments) < 3:
         options.setdefault("method", _NEAREST)

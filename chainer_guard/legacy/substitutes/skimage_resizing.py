@@ -77,7 +77,9 @@ def _resize(
     steps = numpy.divide(image.shape, shape)
     if anti_aliasing:
         sigma = numpy.maximum(0, (steps - 1) / 2) if anti_aliasing_sigma is None else anti_aliasing_sigma
-        image = ndimage.gaussian_filter(image, sigma, cval=cval, mode=_NDIMAGE_MODES.get(mode, mode))
+        # 0.14 handed "reflect" to SciPy as it was, where it means what NumPy calls "symmetric".
+        border = mode if mode == "reflect" else _NDIMAGE_MODES.get(mode, mode)
+        image = ndimage.gaussian_filter(image, sigma, cval=cval, mode=border)
     image = image.astype(numpy.float64) if preserve_range else img_as_float(image)
     result = _sample(image, shape, order, mode, cval)
     if clip and order != 0:
