@@ -19,6 +19,7 @@ from . import chainer, eras, open_choices, python314, restoring
 from .arrays import widening
 from .cpu import scope as cpu_scope
 from .eras import LAST_CHAINER, Age, Era, ProjectEras, Release
+from .substitutes import files
 
 # The release of Chainer that this process imitates, once `install` has been called.
 _imitated: Release | None = None
@@ -40,6 +41,8 @@ def install(
         from ..core import hash_order
 
         hash_order.text_is_unicode = True
+    if any(era.age is Age.OLD for era in (decision.era, *decision.places.values())):
+        files.restore_text()
     if is_first:
         restoring.install()
         widening.install()

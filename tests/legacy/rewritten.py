@@ -14,6 +14,7 @@ from chainer_guard.legacy.rewriting import parsing as source
 def run(text, age=eras.Age.UNDATED, **given):
     """Return the namespace of a module of this age."""
     parsed = source.parse(textwrap.dedent(text).encode(), Path("old.py"), "old")
+    helpers.mark_compiled(parsed.tree)
     arrays.rewrite(parsed, age)
     helpers.install()
     namespace = {"__name__": "old", **given}

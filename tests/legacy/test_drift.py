@@ -2,6 +2,7 @@
 
 from chainer_guard.legacy import eras
 from chainer_guard.legacy.substitutes import librosa, opencv, skimage_resizing
+from tests.legacy import rewritten
 
 import numpy
 import pytest
@@ -41,3 +42,35 @@ def test_opencv_5_gets_a_warning(monkeypatch):
     image = numpy.eye(3, dtype="float32")
     assert opencv.warp(cv2.warpAffine, image, numpy.eye(2, 3), (3, 3)).tolist() == image.tolist()
     assert len(said) == (int(cv2.__version__.partition(".")[0]) >= 5)
+
+
+def test_a_tie_between_two_pixels_is_said(monkeypatch):
+    said = []
+    monkeypatch.setattr(skimage_resizing, "say_at_line", lambda topic, text, max_lines: said.append(text))
+    skimage_resizing._note_ties((12, 10), (4, 10))
+    assert not said
+    skimage_resizing._note_ties((12, 10), (6, 10))
+    assert "12 pixels to 6" in said[0]
+
+
+@pytest.mark.skipif(numpy.__version__.startswith("1."), reason="NumPy 1 needs no repair")
+def test_numpy_1s_ties_and_types_return():
+    text = """
+        import numpy as np
+        x = np.arange(20, dtype="f") % 3
+        orders = [np.argsort(x).tolist(), x.astype(int).argsort().tolist()]
+        results = np.floor(3), np.fft.rfft(x), np.linspace(x[0], x[1]), np.clip(x, a_min=np.float64(0), a_max=1)
+    """
+    found = rewritten.run(text, eras.Age.NUMPY_1)
+    assert (
+        found["orders"] == [[0, 15, 12, 18, 6, 9, 3, 4, 7, 10, 13, 1, 16, 19, 8, 11, 2, 14, 17, 5]] * 2
+    )  # As NumPy 1.14 gave.
+    assert "".join(result.dtype.char for result in found["results"]) == "dDdf"
+
+
+def test_an_old_script_reads_hdf5_text_as_text(folder):
+    h5py = pytest.importorskip("h5py")
+    with h5py.File(folder.path / "words.h5", "w") as file:
+        file["words"] = ["cat", "dog"]
+    folder.write("main.py", "import h5py\nwords = h5py.File('words.h5', 'r')['words']\nprint(words[:], [*words])")
+    assert folder.run("--python", 3, "--chainer", 5, "main.py").stdout == "['cat' 'dog'] ['cat', 'dog']\n"

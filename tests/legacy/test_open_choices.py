@@ -76,6 +76,7 @@ u"é".strip(), len("é")
 if six.PY2:
     pass
 isinstance("a", unicode)
+chr(12).join("ab").splitlines()
 larger = numpy.maximum
 """
 
@@ -84,8 +85,8 @@ def test_what_still_differs_from_python_2_is_said_at_its_line(folder):
     (folder.path / "main.py").write_text(DIFFERING, encoding="utf-8")
     folder.run("main.py", env={"PYTHONUTF8": 1})
     places = [event["message"].split()[0].rpartition("/")[2] for event in folder.events("warning")]
-    assert places[:3] == ["main.py:4", "main.py:5", "main.py:7"]
-    assert places[3:] == ["main.py:8"] * (not numpy.__version__.startswith("1."))
+    assert places[:4] == ["main.py:4", "main.py:5", "main.py:7", "main.py:8"]
+    assert places[4:] == ["main.py:9"] * (not numpy.__version__.startswith("1."))
 
 
 def test_a_watched_division_keeps_numpy_1s_types(tmp_path):
@@ -95,3 +96,11 @@ def test_a_watched_division_keeps_numpy_1s_types(tmp_path):
     result = support.python("-m", "chainer_guard", "run", "--chainer", "3", "main.py", cwd=tmp_path)
 
     assert result.stdout == "float32\n"
+
+
+def test_watching_shows_neither_in_globals_nor_to_numba():
+    text = b"def half(n): return n / 2\ndef third(n): return n / 3\nfast = numba.njit(half)"
+    code = compiling.compile_file(text, Path("main.py"), "main", Era(is_python_open=True))
+    half, third = (each for each in code.co_consts if hasattr(each, "co_names"))
+    assert set(code.co_names) == {"half", "third", "fast", "numba", "njit"}
+    assert (half.co_names, third.co_names[0]) == ((), "__chainer_guard__")

@@ -11,7 +11,7 @@ from .names import last_name
 
 _BUILTIN = "__chainer_guard__"
 _FLAG_PREFIX = "flag "
-COMPILERS = frozenset({"jit", "njit", "vectorize", "guvectorize", "stencil", "cfunc", "rawkernel"})
+_COMPILERS = frozenset({"jit", "jitclass", "njit", "vectorize", "guvectorize", "stencil", "cfunc", "rawkernel"})
 
 
 class _Helpers:
@@ -62,7 +62,28 @@ def insert_first(tree: ast.Module, expression: ast.expr) -> None:
     tree.body.insert(start, ast.copy_location(ast.Expr(expression), expression))
 
 
+def mark_compiled(tree: ast.Module) -> None:
+    """Let `is_compiled` know the functions that are compiled without a decorator of their own, as by `njit(step)`."""
+    nodes = list(ast.walk(tree))
+    calls = [node for node in nodes if isinstance(node, ast.Call) and node.args and _is_compiler(node.func)]
+    names = {last_name(node.args[0]) for node in calls}
+    for node in nodes:
+        if isinstance(node, ast.FunctionDef) and node.name in names:
+            vars(node)["is_compiled"] = True
+        elif isinstance(node, ast.ClassDef) and any(map(_is_compiler, node.decorator_list)):
+            for statement in node.body:
+                vars(statement)["is_compiled"] = True
+
+
 def is_compiled(function: ast.FunctionDef | ast.AsyncFunctionDef) -> bool:
     """Return whether Numba or CuPy compiles this function, and so couldn't call a helper."""
-    decorators = (node.func if isinstance(node, ast.Call) else node for node in function.decorator_list)
-    return any(last_name(node) in COMPILERS for node in decorators)
+    return "is_compiled" in vars(function) or any(map(_is_compiler, function.decorator_list))
+
+
+def _is_compiler(node: ast.expr) -> bool:
+    """Return whether this is `njit`, `njit(cache=True)` or their like. `numpy.vectorize` compiles nothing."""
+    if isinstance(node, ast.Call):
+        node = node.func
+    if isinstance(node, ast.Attribute) and last_name(node.value) in ("np", "numpy"):
+        return False
+    return last_name(node) in _COMPILERS

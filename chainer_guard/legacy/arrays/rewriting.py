@@ -15,7 +15,7 @@ import copy
 from typing import Any
 
 from ...core.source import names
-from ...core.source.helpers import COMPILERS, call, helper_at, is_compiled
+from ...core.source.helpers import call, helper_at, is_compiled
 from ...core.source.names import last_name
 from ...core.source.source import Source
 from .. import table
@@ -65,7 +65,6 @@ class _LenientRewriter(ast.NodeTransformer):
         self._has_numpy_1 = age >= Age.NUMPY_1
         self._depth = 0
         self._original_names: dict[str, str] = {}
-        self._compiled_functions: set[str] = set()
         self._names: set[str] = set()
         # The `a.b` of `a.b()` and of `a.b.c`, which isn't passed on as a value.
         self._called_or_opened: set[ast.AST] = set()
@@ -74,8 +73,6 @@ class _LenientRewriter(ast.NodeTransformer):
                 self._names.add(node.id)
             elif isinstance(node, ast.ImportFrom):
                 self._original_names.update({alias.asname: alias.name for alias in node.names if alias.asname})
-            elif isinstance(node, ast.Call) and node.args and _is_compiler(node.func):
-                self._compiled_functions.add(last_name(node.args[0]))
 
     def generic_visit(self, node: ast.AST) -> ast.AST:
         unevaluated = {field: vars(node).pop(field) for field in _UNEVALUATED_FIELDS if field in vars(node)}
@@ -84,12 +81,7 @@ class _LenientRewriter(ast.NodeTransformer):
         return node
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
-        if is_compiled(node) or node.name in self._compiled_functions:
-            return node
-        return self.generic_visit(node)
-
-    def visit_ClassDef(self, node: ast.ClassDef) -> ast.AST:
-        if "jitclass" in names.used(node.decorator_list):
+        if is_compiled(node):
             return node
         return self.generic_visit(node)
 
@@ -225,11 +217,6 @@ class _LenientRewriter(ast.NodeTransformer):
     def _call(self, function: Any, *arguments: ast.expr, at: ast.AST) -> ast.Call:
         self.has_changed = True
         return call(function, *arguments, at=at)
-
-
-def _is_compiler(callee: ast.expr) -> bool:
-    """Return whether this is the `njit` of `njit(function)` or of `njit(cache=True)(function)`."""
-    return last_name(getattr(callee, "func", callee)) in COMPILERS
 
 
 def _expects_refusal(node: ast.Try) -> bool:

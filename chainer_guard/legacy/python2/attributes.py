@@ -34,7 +34,7 @@ from typing import Any, Callable
 from ...core import strings
 from ...core.containers import BUILTIN_OF, is_plain_dict
 from ..substitutes.python import split_at_text
-from . import builtin, draws, files, formatting, heaps, operators, ordering
+from . import builtin, differences, draws, files, formatting, heaps, operators, ordering
 
 
 def _converting(function: Callable[..., object], convert: Callable[[Any], Any]) -> Callable[..., object]:
@@ -119,6 +119,10 @@ def _signed_crc32(data: str | bytes, start: int = 0) -> int:
     return (zlib.crc32(strings.to_bytes(data), start) ^ 2**31) - 2**31
 
 
+def _from_buffer(buffer: object, *arguments: object, **named: object) -> object:
+    return sys.modules["numpy"].frombuffer(strings.to_bytes(buffer), *arguments, **named)
+
+
 def _with_bounds(for_items: Callable[..., object]) -> Callable[..., object]:
     """Return `__getslice__` of a builtin, given its `__getitem__`."""
     return lambda *arguments: for_items(*arguments[:-2], slice(*(max(bound, 0) for bound in arguments[-2:])))
@@ -156,7 +160,8 @@ MEMBERS: dict[str, dict[str, object]] = {
         **{name: _from_json(getattr(json, name)) for name in ("load", "loads")},
     },
     "math": {"floor": lambda x: float(math.floor(x)), "ceil": lambda x: float(math.ceil(x))},
-    **{name: {"divide": functools.partial(operators.divide_arrays, name)} for name in ("numpy", "cupy")},
+    "numpy": {"divide": functools.partial(operators.divide_arrays, "numpy"), "frombuffer": _from_buffer},
+    "cupy": {"divide": functools.partial(operators.divide_arrays, "cupy")},
     "operator": {"div": lambda left, right: operators.division(left, right)()},
     "os": {"getcwdu": os.getcwd, "fdopen": files.open_descriptor},
     "pickle": {
@@ -235,6 +240,7 @@ _CHANGED_METHODS: dict[str, tuple[type | tuple[type, ...], Callable[..., object]
     "readline": (io.BufferedIOBase, files.read_line),
     "readlines": (io.BufferedIOBase, files.read_lines),
     "sort": (list, operators.sort),
+    "splitlines": (str, differences.split_lines),
     "translate": (str, strings.translate),
     "write": ((io.TextIOWrapper, io.BufferedIOBase), files.write),
     "writelines": ((io.TextIOWrapper, io.BufferedIOBase), files.write_lines),
@@ -251,6 +257,7 @@ REMOVED: dict[str, tuple[str, Callable[[Any], object]]] = {
     "im_func": ("__func__", lambda function: function),
     "message": ("args", lambda arguments: arguments[0] if len(arguments) == 1 else ""),
     "next": ("__next__", lambda method: method),
+    "tostring": ("tobytes", lambda method: _converting(method, lambda argument: argument)),
     "xreadlines": ("__iter__", lambda method: method),
 }
 

@@ -22,6 +22,32 @@ def is_hidden(name: str) -> bool:
     return name in frame.f_globals or (frame.f_code.co_name == "<module>" and name in frame.f_locals)
 
 
+def with_old_subclasses(kinds: Any) -> Any:
+    """Return the second argument of `isinstance`. `bytes` was `str`, and NumPy's int64 was a subclass of `int`."""
+    if isinstance(kinds, tuple):
+        return tuple(map(with_old_subclasses, kinds))
+    if kinds is str:
+        return str, strings.ByteString
+    if kinds is bytes:
+        return bytes, str
+    if kinds is int and "numpy" in sys.modules:
+        return int, sys.modules["numpy"].int64
+    return kinds
+
+
+def _bytearray(*arguments: Any, **named: str) -> bytearray:
+    if len(arguments) == 1 and not named:
+        return bytearray(strings.to_bytes(arguments[0]))
+    return bytearray(*arguments, **named)
+
+
+def _bytes(value: Any = "", *encoding: str, **named: str) -> Any:
+    """Stand for `bytes`, which was `str`. So `bytes(12)` is "12", and not twelve zeros."""
+    if encoding or named or isinstance(value, (bytes, bytearray, memoryview)):
+        return strings.ByteString(value, *encoding, **named)
+    return formatting.to_str(value)
+
+
 def _map(function: Any, *sequences: Any) -> list[Any]:
     """Stand for `map`. It padded the shorter sequences with None, and took None for the identity."""
     if function is str:
@@ -116,6 +142,8 @@ VALUES = SimpleNamespace(
 
 #: What a name stands for where it is called, if that differs. `syntax` turns statements into calls of the last three.
 CALLS = SimpleNamespace(
+    bytearray=_bytearray,
+    bytes=_bytes,
     format=lambda value, spec="": formatting.format_text("{:{}}", value, spec),
     max=functools.partial(operators.extreme, max),
     min=functools.partial(operators.extreme, min),

@@ -117,6 +117,11 @@ class _ContainerRewriter(ast.NodeTransformer):
             node.args = [_in_order(argument) for argument in node.args]
         if name == "OrderedDict" and len(node.args) == 1 and not isinstance(node.args[0], ast.Starred):
             node.args[0] = call(ordering.mapping_in_order, node.args[0], at=node.args[0])
+        if name == "OrderedDict" and not node.args and node.keywords and all(each.arg for each in node.keywords):
+            keywords = call(ordering.keywords_of_class, at=node)
+            keywords.keywords = node.keywords
+            node.args = [keywords]
+            node.keywords = []
         if node not in self.in_any_order:
             node.func = _our_class(node.func)
         if is_builtin and name == "type" and len(node.args) == 1:
@@ -165,6 +170,7 @@ def _our_class(node: ast.expr) -> ast.expr:
 
 def _in_order(node: ast.expr) -> ast.expr:
     may_need_order = isinstance(node, ast.Call) and last_name(node.func) not in _RETURNS_SEQUENCE
-    if may_need_order or isinstance(node, (ast.Name, ast.Attribute, ast.Subscript)):
+    may_be_set = isinstance(node, ast.BinOp) and isinstance(node.op, (ast.Sub, ast.BitAnd, ast.BitOr, ast.BitXor))
+    if may_need_order or may_be_set or isinstance(node, (ast.Name, ast.Attribute, ast.Subscript)):
         return call(ordering.in_order, node, at=node)
     return node

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, TypeVar
 
 from ...core.rundir import events
+from ...core.strings import to_bytes
 from ..reporting import say_at_line
 
 _Value = TypeVar("_Value")
@@ -31,6 +32,17 @@ def tested_for_unicode(value: Any) -> Any:
         what = "asks whether text is unicode. All text is here, also what Python 2 held as str."
         say_at_line("unicode", what, max_lines=1)
     return value
+
+
+def split_lines(text: str, keepends: bool = False) -> list[str]:
+    """Stand for `splitlines`, as `unicode` had it."""
+    lines = text.splitlines(keepends)
+    if len(lines) != len(to_bytes(text).splitlines()):
+        what = (
+            "ends a line at a form feed or its like, as Python 2 did in unicode. In a str, only \\n and \\r ended one."
+        )
+        say_at_line("lines", what, max_lines=1)
+    return lines
 
 
 def ordered_by_address(value: object) -> None:

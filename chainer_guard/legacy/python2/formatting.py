@@ -5,6 +5,7 @@ A float had 12 digits, so `"lr_%s" % (0.1 * 3)` named the folder "lr_0.3". A dic
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 from ...core.containers import Python2Dict
@@ -53,10 +54,20 @@ class _Field:
         return repr(shown(_value_of(self)))
 
     def __format__(self, spec: str) -> str:
+        value = _value_of(self)
+        if _is_numpy_float(value):  # NumPy hands it to Python's float.
+            value = float(value)
         try:
-            return format(shown(_value_of(self)), spec)
+            return format(shown(value), spec)
         except TypeError:
             return format(str(self), spec)
+
+
+def _is_numpy_float(value: object) -> bool:
+    numpy = sys.modules.get("numpy")
+    if numpy is None or not isinstance(value, (numpy.ndarray, numpy.generic)):
+        return False
+    return value.ndim == 0 and value.dtype.kind == "f" and not hasattr(value, "mask")
 
 
 def _value_of(field: _Field) -> Any:

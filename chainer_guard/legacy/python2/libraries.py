@@ -6,14 +6,14 @@ Every Python 2 file calls `install` as it starts. A library is changed only once
 from __future__ import annotations
 
 import functools
-import sys
 from types import ModuleType
 from typing import Any
 
 from ...core.containers import Python2Dict, Python2FrozenSet, Python2Set
 from ...core.patches import Change, Patch, Stock, wrap
-from ...core.strings import ByteString, from_library, mixable
+from ...core.strings import ByteString
 from .. import eras
+from ..substitutes import files
 from .formatting import shown, shown_each
 
 
@@ -22,10 +22,10 @@ def install() -> None:
     parts = [
         Change("yaml", _teach_yaml),
         Change("multiprocessing.reduction", _teach_multiprocessing),
-        wrap("h5py:Dataset.__getitem__", _reading_text),
         wrap("logging:LogRecord.getMessage", _formatting_as_python_2),
     ]
     Patch("python-2-classes", True, parts).install()
+    files.restore_text()
 
 
 def _teach_yaml(yaml: ModuleType) -> None:
@@ -54,18 +54,3 @@ def _formatting_as_python_2(stock: Stock) -> Stock:
         return message
 
     return getMessage
-
-
-def _reading_text(stock: Stock) -> Stock:
-    def __getitem__(dataset: Any, *arguments: Any, **options: Any) -> Any:
-        value = stock(dataset, *arguments, **options)
-        caller = sys._getframe(1).f_code
-        era = eras.of_file(caller.co_filename)
-        if era is not None and era.python == 2:
-            return from_library(value)
-        # In a loop over the dataset, it is h5py that asks for each item.
-        if caller.co_name == "__iter__" and isinstance(value, bytes) and eras.of_caller().python == 2:
-            return mixable(value)
-        return value
-
-    return __getitem__

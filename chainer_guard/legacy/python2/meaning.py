@@ -28,6 +28,7 @@ _SEARCHES_TEXT = frozenset(
     {"count", "find", "rfind", "index", "rindex", "startswith", "endswith", "replace"}
     | {"split", "rsplit", "partition", "rpartition", "strip", "lstrip", "rstrip"}
 )
+_HAD_MORE_INSTANCES = frozenset({"str", "bytes", "binary_type", "int", "integer_types"})
 _RUNS_TEXT = {"__exec__": "execute", "eval": "evaluate", "execfile": "execute_file"}
 
 
@@ -85,6 +86,9 @@ class _Rewriter(ast.NodeTransformer):
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
         declarations = [each for each in scopes.walk(node) if isinstance(each, ast.Global)]
         if is_compiled(node):
+            for each in ast.walk(node):
+                if isinstance(each, ast.Name) and each.id == "xrange":
+                    each.id = "range"
             if "division" not in self._futures and any(isinstance(each, ast.Div) for each in ast.walk(node)):
                 message = f"{self._source.path}:{node.lineno} is compiled by a library: its `/` is Python 3's."
                 warning = call(differences.say, ast.Constant("compiled"), ast.Constant(message), at=node)
@@ -159,11 +163,11 @@ class _Rewriter(ast.NodeTransformer):
         function = node.func
         name = getattr(function, "id", "")
         asks_for_unicode = name == "isinstance" and [last_name(each) for each in node.args[1:]] == ["unicode"]
-        asks_for_str = name == "isinstance" and len(node.args) == 2 and "str" in words_in(node.args[1])
+        asks_for_type = name == "isinstance" and len(node.args) == 2 and _HAD_MORE_INSTANCES & words_in(node.args[1])
         self.generic_visit(node)
         has_only_literals = all(isinstance(argument, ast.Constant) for argument in node.args)
-        if asks_for_str:
-            node.args[1] = ast.copy_location(ast.Tuple([node.args[1], helper(strings.ByteString)], ast.Load()), node)
+        if asks_for_type:
+            node.args[1] = call(builtin.with_old_subclasses, node.args[1], at=node)
         if name == "print":
             node.args = [_shown(argument) for argument in node.args]
         if asks_for_unicode:

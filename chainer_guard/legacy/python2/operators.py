@@ -150,9 +150,10 @@ def extreme(choose: Callable[..., Any], *values: Any, **options: Any) -> Any:
     try:
         return choose(*values, **options)
     except TypeError:
-        if options or (len(values) == 1 and not isinstance(values[0], (list, tuple))):
+        if len(values) == 1 and not isinstance(values[0], (list, tuple)):
             raise
-        return choose(*values, key=_mixed)
+        key = options.pop("key", lambda value: value)
+        return choose(*values, key=lambda value: _mixed(key(value)), **options)
 
 
 def adapt_class(kind: Any) -> Any:

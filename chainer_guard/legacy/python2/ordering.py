@@ -100,6 +100,15 @@ def mapping_in_order(mapping: Any) -> Any:
     return mapping
 
 
+def keywords_of_class(**keywords: Any) -> Python2Dict:
+    """Return the keywords of `OrderedDict(a=1, b=2)` in the order in which it went through them.
+
+    The call collected them from the last to the first. `__init__` and then `update` each got a dict of their own.
+    """
+    collected = Python2Dict.from_pairs(reversed(list(keywords.items())))
+    return Python2Dict.from_pairs(Python2Dict.from_pairs(collected.items()).items())
+
+
 def counter_in_order(counter: Any) -> Any:
     """Return what to call `most_common` on."""
     if type(counter) is collections.Counter:

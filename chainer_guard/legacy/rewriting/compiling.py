@@ -9,6 +9,7 @@ from pathlib import Path
 from types import CodeType
 from typing import Callable, Sequence
 
+from ...core.source import helpers
 from ...core.source.notebooks import is_notebook
 from ...core.source.source import Source, deep_recursion
 from .. import python314
@@ -73,6 +74,7 @@ def rewrite(source: Source, era: Era, more_passes: Sequence[Pass] = ()) -> bool:
     passes += more_passes
     if era.is_python_open and source.python == 3:
         passes.append(open_python.rewrite)
+    helpers.mark_compiled(source.tree)
     changes = [each_pass(source) for each_pass in passes]
     changes.append(arrays.rewrite(source, age))
     if cpu_scope.covers_file(os.path.abspath(source.path)):

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import os
+import sys
 from typing import Any
 
+from ...core.patches import Patch, Stock, wrap
+from ...core.strings import from_library, to_text
 from .. import eras
 from .arguments import Function
 
@@ -12,8 +16,45 @@ from .arguments import Function
 @property  # type: ignore[misc]
 def value(dataset: Any) -> Any:
     """Return all of a dataset's data. h5py 2 read text as str."""
-    is_text = (dataset.dtype.metadata or {}).get("vlen") is str
-    return (dataset.asstr() if is_text else dataset)[()]
+    if _holds_text(dataset):
+        return _as_text(dataset[()])
+    return dataset[()]
+
+
+def _holds_text(dataset: Any) -> bool:
+    return (dataset.dtype.metadata or {}).get("vlen") is str
+
+
+def _as_text(found: Any) -> Any:
+    """Decode one string of a dataset, or an array of them in place."""
+    if not hasattr(found, "flat"):
+        return to_text(found)
+    found.flat = list(map(to_text, found.flat))
+    return found
+
+
+@functools.lru_cache(maxsize=None)
+def restore_text() -> None:
+    """Give an old file the text of a dataset as h5py 2 did. It now comes as bytes, which equal no word."""
+    Patch("hdf5-text", True, [wrap("h5py:Dataset.__getitem__", _reading_text)]).install()
+
+
+def _reading_text(stock: Stock) -> Stock:
+    def __getitem__(dataset: Any, *arguments: Any, **options: Any) -> Any:
+        found = stock(dataset, *arguments, **options)
+        caller = sys._getframe(1).f_code
+        # In a loop over the dataset, it is h5py that asks for each item.
+        is_loop = caller.co_name == "__iter__"
+        era = eras.of_caller() if is_loop else eras.of_file(caller.co_filename)
+        if era is None or era.age is not eras.Age.OLD:
+            return found
+        if _holds_text(dataset):
+            return _as_text(found)
+        if era.python == 2:
+            return from_library(found)
+        return found
+
+    return __getitem__
 
 
 def open_hdf5(stock: Function, /, name: Any, mode: str | None = None, *arguments: Any, **options: Any) -> Any:

@@ -185,7 +185,7 @@ def test_the_projects_package_above_the_script_is_followed(write, check, monkeyp
 
 
 def test_run_puts_that_package_on_the_path_of_every_process(write):
-    version = "import pkg_resources\nversion = pkg_resources.get_distribution('tool').version\nxrange"
+    version = "import pkg_resources\nversion = pkg_resources.get_distribution('tool>=1').version\nxrange"
     script = "import subprocess, sys, tool\nsubprocess.check_call([sys.executable, '-c', 'import tool'])\n"
     write({"setup.py": "version = '1.5'", "tool/__init__.py": version, "a/main.py": script + "print(tool.version)"})
     result = subprocess.run([sys.executable, "-m", "chainer_guard", "run", "a/main.py"], capture_output=True, text=True)

@@ -81,3 +81,22 @@ print list(pickle.loads(pickle.dumps(vocabulary))), list(copy.deepcopy(vocabular
 print [word for word in type("Counts", (dict,), {})(zip(words, words))]
 print (lambda **named: (str(named), "%s" % named, "{} {}".format(named, named["fox"])))(the=1, quick=2, fox=3)
 print sorted(set.union(set.__new__(set), set("a")))
+
+import collections, logging, sys
+import numpy
+
+def without_two(**options):
+    options.pop("a")
+    del options["i"]
+    return options.keys()
+
+@numpy.vectorize
+def halved(number):
+    return number / 2
+
+print without_two(a=1, i=2, q=3, y=4, lr=5), collections.OrderedDict(a=1, i=2, q=3, y=4, lr=5).keys()
+logging.basicConfig(stream=sys.stdout, format="%(message)s")
+logging.warning("%s %r", 1 / 3.0, 1 / 3.0)
+print "{}".format(numpy.float32(0.1)), bytes(12), isinstance("a", bytes), isinstance(numpy.argmax([1]), (int, long))
+print halved([3, 5]).tolist(), numpy.ceil(7) / 2, max(None, 3, key=lambda value: value)
+print bytearray("a")[0], numpy.frombuffer("\xff", "u1").tolist()
