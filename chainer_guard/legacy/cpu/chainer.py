@@ -18,6 +18,9 @@ from . import arrays, cupy, devices, residence, scope
 # The methods that Chainer has once for each device, as in `forward_cpu` and `forward_gpu`.
 _PAIRED_METHODS = ("forward", "backward", "update_core", "update_one", "init_state")
 
+# The device that Chainer gets when it asks for a GPU, as `concat_examples(batch, 0)` does. It equals the CPU.
+_IN_PLACE_OF_GPU = chainer.backend.CpuDevice()
+
 _parameters_on_gpu: weakref.WeakValueDictionary[int, chainer.Parameter] = weakref.WeakValueDictionary()
 
 
@@ -45,6 +48,15 @@ def _one_to_gpu(array: numpy.ndarray | None) -> numpy.ndarray | None:
     if array is None or residence.is_on_gpu(array):
         return array
     return residence.put_on_gpu(array.copy())
+
+
+def _sending_as_to_a_gpu(stock: Stock) -> Stock:
+    def send_array(device: chainer.backend.CpuDevice, array: Any) -> Any:
+        if device is _IN_PLACE_OF_GPU:
+            return _one_to_gpu(stock(device, array))
+        return stock(device, array)
+
+    return send_array
 
 
 def _to_cpu(array: Any, stream: object = None) -> Any:
@@ -172,7 +184,7 @@ def patches() -> list[Patch]:
         "elementwise": devices.Kernel,
         "reduce": devices.Kernel,
         "raw": devices.Kernel,
-        "GpuDevice.from_device_id": lambda device_id: chainer.backend.CpuDevice(),
+        "GpuDevice.from_device_id": lambda device_id: _IN_PLACE_OF_GPU,
     }
     parts = [
         *(show(f"{module}:{name}", value, scope.covers) for name, value in shown.items()),
@@ -185,6 +197,7 @@ def patches() -> list[Patch]:
         _instead("chainer:DeviceResident.to_gpu", _link_to_gpu),
         _instead("chainer:Variable.to_gpu", _variable_to_gpu),
         _instead("chainer:Parameter.to_gpu", _variable_to_gpu),
+        wrap("chainer.backend:CpuDevice.send_array", _sending_as_to_a_gpu),
         wrap("chainer:Parameter.initialize", _initializing_in_place),
         wrap("chainer:FunctionNode.apply", _computing_in_place),
         *(

@@ -43,6 +43,8 @@ _OPERATORS: dict[type, str] = {
 }
 # Earlier passes have made `add(*operands(a, b))` of `a + b`, and `division(a, b)()` of Python 2's `a / b`.
 _REWRITTEN_OPERATORS = ("operator:", *(f"{operators.__name__}:{name}" for name in ("compare", "division", "modulo")))
+# The standard library's functions that make a GPU's array of a GPU's array.
+_KEEP_THE_DEVICE = ("abs", "copy", "deepcopy")
 _UNEVALUATED_FIELDS = ("annotation", "returns", "pattern", "type_params")
 # Python compiles nested calls recursively, and gives up far sooner than on a long sum.
 _MAX_DEPTH = 40
@@ -104,8 +106,9 @@ class _Follower(ast.NodeTransformer):
         is_operator = names.last_name(getattr(node.func, "func", node.func)).startswith(_REWRITTEN_OPERATORS)
         words = names.used([node.func])
         is_of_xp = "xp" in words and "asnumpy" not in words
+        is_of_python = names.last_name(node.func) in _KEEP_THE_DEVICE
         self.generic_visit(node)
-        if not is_operator and not is_of_xp:
+        if not (is_operator or is_of_xp or is_of_python):
             return node
         prepared = self._call(residence.computing, node.func, *node.args, at=node)
         prepared.keywords = node.keywords
