@@ -20,6 +20,7 @@ from ...core.source.launching import needs_supervisor
 from ...core.source.shell import PYTHON, SHELLS
 from ...core.system.files import anonymous_file_of, open_files
 from ...core.system.processes import name_of, proc_text, wait_until
+from . import trials
 from .naming import script_words
 from .processes import GRACE, ProcessTree, WorkMeter, send
 from .products import Products
@@ -180,6 +181,13 @@ class Family:
         """Return what keeps the job from counting as finished, though its script has ended well."""
         if self._dead_workers:
             return Unfinished("failed", self._dead_workers[0])
+        if trial := trials.passed_over(self._directory):
+            return Unfinished(
+                "failed",
+                f"it never came back to the unfinished trial in {shown(trial)}. If it skips the trials that it finds "
+                "done, an EARLIER trial's results now stand in that one's place. Remove them, and give each trial its "
+                "own command, as in `TRIAL=$i python ...`. If that trial is no longer wanted, remove its folder",
+            )
         running = {child.directory for child in self.live()}
         return min(_unfinished_children(self._directory, running), default=None)  # "failed" comes first.
 

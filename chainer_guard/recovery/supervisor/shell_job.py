@@ -29,11 +29,13 @@ from ...core.rundir import children
 from ...core.rundir.channel import SCRIPT_PID, STARTUP_FOLDER
 from ...core.rundir.paths import RunPaths
 from ...core.source import shell, shell_loops
+from ...core.system.processes import lineage, proc_text
 
 # The shell is the script's process, so no Python may take itself for that.
 _NO_PYTHON = "shell"
 # Holds what `shell_loops.read_job` returns, as JSON.
 _PASS_VARIABLES = "CHAINER_GUARD_LOOPS"
+_LOOPING_PROGRAMS = ("xargs", "make", "find", "parallel")
 _PYTHON_2_NAMES = ("python", "python2", "python2.7")
 _PYTHON_NAMES = (*_PYTHON_2_NAMES, "python3", *(f"python3.{minor}" for minor in range(4, 9)))
 
@@ -161,7 +163,20 @@ def take_pass(script_name: str) -> str:
         value = os.environ.pop(name, "")
         if value and script_name in scripts:
             values.append(f"{name}={value}")
-    return " ".join(values)
+    return " ".join([*values, *_commands_from_looping_programs()])
+
+
+def _commands_from_looping_programs() -> Iterator[str]:
+    """Yield each command above this process that `xargs` or its like has started, such as `sh -c "... mv result r2"`.
+
+    Those programs loop without a variable, so only the command tells their passes apart.
+    """
+    ancestors = lineage(os.getppid())
+    for pid, parent in zip(ancestors, ancestors[1:]):
+        if f"{SCRIPT_PID}=" not in proc_text(parent, "environ"):  # This one isn't part of the job.
+            return
+        if proc_text(parent, "comm").strip() in _LOOPING_PROGRAMS:
+            yield proc_text(pid, "cmdline")
 
 
 def prepare_python_2(directory: Path) -> dict[str, str]:

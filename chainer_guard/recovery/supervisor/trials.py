@@ -44,6 +44,19 @@ def may_be_mistaken(trial: Path) -> bool:
     return not _pass_of(trial) and trial.with_name(f"{trial.name}.2").exists()
 
 
+def passed_over(parent: Path) -> Path | None:
+    """Return an unfinished trial whose turn has probably gone to the first one, as the job comes to its end.
+
+    That happens if the trials are known by their order alone, and the job has skipped those that it found done.
+    """
+    for trial in children.directories(parent):
+        first = trial.with_name(trial.name.partition(".")[0])
+        is_left = not children.has_started(trial) and _is_unfinished(trial) and not _pass_of(trial)
+        if is_left and children.has_started(first) and not _pass_of(first) and not _is_unfinished(first):
+            return trial
+    return None
+
+
 def _pass_file(trial: Path) -> Path:
     return trial.parent / ".passes" / trial.name
 

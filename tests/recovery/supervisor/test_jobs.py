@@ -126,12 +126,13 @@ for i in 1 2 3; do
 done
 true
 """
+XARGS = """seq $LAST | xargs -I{} sh -c '[ -e r{} ] || { python draw.py > drawn; mv drawn r{}; }'; false"""
 
 
 @pytest.mark.parametrize(
     ("imported", "job"),
-    [("math", SKIPPING), ("subprocess", SKIPPING), ("math", "sh trials.sh")],
-    ids=["one process", "supervised", "in an inner script"],
+    [("math", SKIPPING), ("subprocess", SKIPPING), ("math", "sh trials.sh"), ("math", XARGS)],
+    ids=["one process", "supervised", "in an inner script", "under xargs"],
 )
 def test_a_loop_that_skips_its_finished_trials_goes_on_with_the_next(folder, imported, job):
     folder.write("draw.py", f"import os, random, {imported}; assert 'i' not in os.environ; print(random.random())")
@@ -140,6 +141,18 @@ def test_a_loop_that_skips_its_finished_trials_goes_on_with_the_next(folder, imp
     for last in "123":
         assert folder.run("job.sh", env={"LAST": last}, check=False).returncode == 1
     assert len({float(folder.text(f"r{number}")) for number in "123"}) == 3
+
+
+@pytest.mark.slow
+def test_a_job_fails_if_a_trial_that_is_known_by_its_order_is_passed_over(folder):
+    # The second trial fails while the file `go` is missing.
+    folder.write("trial.py", "import member, os; assert not os.path.exists('r1') or os.path.exists('go')")
+    folder.write("job.sh", "trial() { [ -e r$1 ] || { python trial.py a && mv result r$1; }; }; trial 1; trial 2")
+    assert "1 of 2 children finished" in folder.run("job.sh", check=False).stderr
+    folder.go()
+    again = folder.run("job.sh", check=False)
+    assert "is taken for the FIRST trial" in again.stderr
+    assert again.returncode == 1 and "an EARLIER trial's results" in again.stderr
 
 
 @pytest.mark.parametrize(
