@@ -19,6 +19,7 @@ import math
 import traceback
 from typing import Callable, Collection, Iterator
 
+from ..._errors import CheckpointError
 from ...core.rundir import events, heartbeat
 from ...diagnostics.faults.recording import record_fault
 from ..checkpoint.state import State
@@ -259,11 +260,16 @@ class Stepper:
         if self.objects.gpu_random.in_use:
             splitting.free_memory(self.objects.models())
 
-        restore = Restore(state, roots, setup, Edits(setup.outlines, setup.outlines, preloaded=False))
+        nan_since = self.saved_at if isinstance(self.fault, NonFinite) else None
+        try:
+            restore = Restore(state, roots, setup, Edits(setup.outlines, setup.outlines, preloaded=False))
+        except CheckpointError:  # The objects no longer fit the snapshot, but those of a new process will.
+            if only_if_exact or self.healer.leaves_to_a_restart(self.fault_place, nan_since):
+                return False
+            raise
         if restore.inexact:
             if only_if_exact:
                 return False
-            nan_since = self.saved_at if isinstance(self.fault, NonFinite) else None
             if not self._has_been_inexact and self.healer.leaves_to_a_restart(self.fault_place, nan_since):
                 return False
             self._has_been_inexact = True

@@ -90,8 +90,22 @@ class Restore(Decoder):
                 self._fix(part, path)
         for root, group in roots.items():
             for name, value in group.items():
-                if kind_of(tree.get(root, {}).get(name)) != "same":
-                    self._fix(unforced(value), child_path(root, name))
+                node = tree.get(root, {}).get(name)
+                path = child_path(root, name)
+                if root == "optimizer" and "updater" in roots and self._was_switched(node, unforced(value), path):
+                    continue  # Restoring the updater puts the saved optimizer in this one's place.
+                if kind_of(node) != "same":
+                    self._fix(unforced(value), path)
+
+    def _was_switched(self, node: Node, optimizer: Any, path: str) -> bool:
+        """Return whether the saved run had given its updater another optimizer, as in going from Adam to SGD."""
+        if kind_of(node) != "object":
+            return False
+        if "new" in node or "origin" in node:
+            return True
+        if self._is_roll_back and path in self.setup.outlines and self.setup.originals.get(path) is not optimizer:
+            raise CheckpointError(f"{path} has been replaced since, and its update rules are gone")
+        return False
 
     def _fill_held(self, held: dict[str, Node], path: str) -> None:
         """Fill in place the objects that only a bound method or a partial function of the set-up holds."""
