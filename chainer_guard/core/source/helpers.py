@@ -11,7 +11,7 @@ from .names import last_name
 
 _BUILTIN = "__chainer_guard__"
 _FLAG_PREFIX = "flag "
-_COMPILERS = frozenset({"jit", "jitclass", "njit", "vectorize", "guvectorize", "stencil", "cfunc", "rawkernel"})
+COMPILERS = frozenset({"jit", "jitclass", "njit", "vectorize", "guvectorize", "stencil", "cfunc", "rawkernel"})
 
 
 class _Helpers:
@@ -86,4 +86,4 @@ def _is_compiler(node: ast.expr) -> bool:
         node = node.func
     if isinstance(node, ast.Attribute) and last_name(node.value) in ("np", "numpy"):
         return False
-    return last_name(node) in _COMPILERS
+    return last_name(node) in COMPILERS
