@@ -115,6 +115,14 @@ def test_a_caller_inside_the_folder_with_named_releases_and_no_gpu(tmp_path):
     assert "already revived, as Python 2 and Chainer 1" in second
 
 
+def test_a_folder_that_the_project_adds_to_the_path_serves_its_own_modules(tmp_path):
+    write(tmp_path / "old", net="import sys; sys.path.append('old/lib'); import utils")
+    write(tmp_path / "old" / "lib", utils=OLD_UTILS)
+    write(tmp_path, utils=OLD_UTILS.replace("old", "new"))
+    program = "import utils, chainer_guard; chainer_guard.revive('old'); import net; print(net.utils.OWNER)"
+    assert support.python(program, cwd=tmp_path).stdout == "old\n"
+
+
 def test_a_module_that_was_imported_too_early_is_named(tmp_path):
     write(tmp_path / "old", early="x = 1")
     program = "import sys; sys.path.append('old'); import early, chainer_guard; chainer_guard.revive('old')"
