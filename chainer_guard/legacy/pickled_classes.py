@@ -11,7 +11,7 @@ import io
 import pickle
 from typing import Any, Callable, NamedTuple
 
-from ..core.patches import Patch, Stock, wrap
+from ..core.patches import Patch, Stock, replace, wrap
 
 
 class Namesake(NamedTuple):
@@ -29,8 +29,8 @@ def consult(namesake_of: Callable[[str], Namesake | None]) -> None:
     """Make `pickle.load`, `pickle.loads`, joblib and `numpy.load` give each module's name to this function."""
     if not _finders:
         parts = [
-            wrap("pickle:load", lambda _: _load),
-            wrap("pickle:loads", lambda _: _loads),
+            replace("pickle:load", lambda _: _load),
+            replace("pickle:loads", lambda _: _loads),
             wrap("pickle:_Unpickler.find_class", _redirected),  # This is the unpickler that joblib builds on.
         ]
         Patch("pickled classes", True, parts).install()

@@ -13,7 +13,7 @@ import ast
 from typing import Callable
 
 from ...core.source import names
-from ...core.source.helpers import COMPILERS, call, helper_at, is_compiled
+from ...core.source.helpers import call, helper_at, is_compiled
 from ...core.source.source import Source
 from ..python2 import operators
 from . import residence
@@ -52,7 +52,7 @@ _MAX_DEPTH = 40
 
 def rewrite(source: Source) -> bool:
     """Run this after all other passes, which go by the shape of the expressions as they were written."""
-    follower = _Follower(source.tree)
+    follower = _Follower()
     follower.visit(source.tree)
     return follower.has_changed
 
@@ -60,15 +60,12 @@ def rewrite(source: Source) -> bool:
 class _Follower(ast.NodeTransformer):
     """Puts the helpers into one module."""
 
-    def __init__(self, tree: ast.Module) -> None:
+    def __init__(self) -> None:
         self.has_changed = False
         self._depth = 0
-        calls = (node for node in ast.walk(tree) if isinstance(node, ast.Call))
-        # Numba can't call a helper. These are the functions that it is handed, as in `njit(step)`.
-        self._compiled = names.used(node for node in calls if names.used([node.func]) & COMPILERS)
 
     def visit(self, node: ast.AST) -> ast.AST:
-        if self._depth > _MAX_DEPTH or self._is_compiled(node):
+        if self._depth > _MAX_DEPTH or (isinstance(node, ast.FunctionDef) and is_compiled(node)):
             return node
         unevaluated = {field: vars(node).pop(field) for field in _UNEVALUATED_FIELDS if field in vars(node)}
         self._depth += isinstance(node, ast.expr)
@@ -76,11 +73,6 @@ class _Follower(ast.NodeTransformer):
         self._depth -= isinstance(node, ast.expr)
         vars(node).update(unevaluated)
         return visited
-
-    def _is_compiled(self, node: ast.AST) -> bool:
-        if isinstance(node, ast.FunctionDef):
-            return is_compiled(node) or node.name in self._compiled
-        return isinstance(node, ast.ClassDef) and "jitclass" in names.used(node.decorator_list)
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
         self.generic_visit(node)
