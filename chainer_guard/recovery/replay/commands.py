@@ -408,9 +408,9 @@ def _has_unread_data(pipe: IO[bytes] | None) -> bool:
 
 
 def _caller_of_subprocess() -> FrameType | None:
-    """Look through `subprocess` and `os.popen`, but no further: other modules' commands are their own affair."""
+    """Look through `subprocess`, `os.popen` and a notebook's `!`. Other modules' commands are their own affair."""
     frame = interception.past_stand_ins(sys._getframe(2))
-    while frame is not None and interception.module_of(frame) in ("subprocess", "os"):
+    while frame is not None and interception.module_of(frame).partition(".")[0] in ("subprocess", "os", "IPython"):
         frame = interception.past_stand_ins(frame.f_back)
     return frame
 

@@ -19,6 +19,7 @@ def write_notebook(folder, name, *sources, **metadata):
 
 TRAINING = [
     "%load_ext autoreload\n%env WIDTH=3\nimport os, time, chainer, mishaps\nimport numpy as np",
+    "!echo started >> starts",
     "from __future__ import print_function\nnet = chainer.links.Linear(int(os.environ['WIDTH']), 1)\n"
     "optimizer = chainer.optimizers.Adam().setup(net)\nnet",
     "%%time\nfor step in range(12):\n    time.sleep(0.1)\n    mishaps.strike(step)\n"
@@ -34,6 +35,7 @@ def test_a_killed_training_resumes_to_the_same_weights(folder):
     result = folder.run("--seed", 1, "--every", 0.2, "train.ipynb", faults="9:kill")
     assert folder.fired == ["9:kill"] and len(folder.events("resume")) == 1
     assert sorted(result.stdout.splitlines()[-2:]) == sorted(expected) and "step 11" in result.stdout
+    assert folder.text("starts") == "started\n" * 2  # Once for each run, and not again for the restart.
 
 
 def test_it_runs_in_its_own_folder_and_an_error_names_the_cell(folder):
