@@ -11,15 +11,28 @@ It never loads a sample for that purpose.
 
 from __future__ import annotations
 
+import collections
+import dis
+import itertools
+from types import CodeType
 from typing import Any
 
 import numpy
 
-from ..recovery.state import caches, datasets
+from ..recovery.state import caches, datasets, native
 from ..recovery.state.data import FEWEST_SAMPLES
 from ..recovery.state.digests import digest_of
+from ..recovery.state.kinds import is_users, rules_for
+from ..recovery.state.members import own_dict
+from ..recovery.state.references import References
+from ..recovery.state.variables import inner_code
 from .order import Dataset, Span
 from .seeding import DrawDetector
+
+# A counter shows within the first spans, and later ones needn't pay for the look.
+_LOOKS_AT_COUNTERS = 16
+_NUMBERS = (int, float, numpy.number)
+_ENDLESS_ITERATORS = (itertools.count, itertools.cycle)
 
 
 class WorkerWatch:
@@ -33,6 +46,7 @@ class WorkerWatch:
         # A list is copied, so that only a change within its samples counts, and not one of their order.
         self._data = [list(each) if type(each) is list else each for each in reached if _holds_samples(each)]
         self._digest = digest_of(self._data)
+        self._counters = _Counters(references)
         self._draws = DrawDetector(dataset)
         self._first_indices: set[int] = set()
         self._has_drawn: set[int] = set()
@@ -75,7 +89,86 @@ class WorkerWatch:
                 return f"remember random results in the lru_cache of {cache.__name__}"
         if self._keeps_random_samples:
             return "keep samples that they have made at random"
+        if name := self._counters.find():
+            return f"keep a count or a position in `{name}`"
         return None
+
+
+class _Counters:
+    """The variables and attributes that loading may count in, as with `self.calls += 1` or `next(self.angles)`.
+
+    A number matters only if one line computes it from itself, and another reads it. That leaves out a mere statistic,
+    and the key of a cache. It must also change twice, since a size that is found lazily changes once.
+    """
+
+    def __init__(self, references: References) -> None:
+        uses = _Uses(references)
+        reached = [*references.parts, *references.used]
+        namespaces = [*references.globals.values()]
+        namespaces += [own_dict(each) for each in reached if rules_for(type(each)).may_be_data]
+        namespaces += [vars(each) for each in reached if type(each) is type and is_users(each)]
+        self._places = [
+            (namespace, name)
+            for namespace in namespaces
+            for name, value in list(namespace.items())
+            if type(value) in _ENDLESS_ITERATORS or (isinstance(value, _NUMBERS) and uses.is_counted_and_read(name))
+        ]
+        self._readings = self._read()
+        self._changed: set[int] = set()
+        self._looks_left = _LOOKS_AT_COUNTERS
+
+    def find(self) -> str | None:
+        """Look again, and return the name of a value that has now changed for the second time."""
+        if not self._looks_left:
+            return None
+        self._looks_left -= 1
+        before = self._readings
+        self._readings = self._read()
+        for index, (old, new) in enumerate(zip(before, self._readings)):
+            if old != new:
+                if index in self._changed:
+                    return self._places[index][1]
+                self._changed.add(index)
+        return None
+
+    def _read(self) -> list[str | None]:
+        return [_reading_of(namespace.get(name)) for namespace, name in self._places]
+
+
+def _reading_of(value: Any) -> str | None:
+    """Return where a number or an iterator stands, and None for any other value."""
+    if isinstance(value, _NUMBERS):
+        return repr(value)
+    if type(value) in _ENDLESS_ITERATORS:
+        return repr(native.fields_of(value))
+    return None
+
+
+class _Uses:
+    """The lines of the user's code that read and that set each global or attribute."""
+
+    def __init__(self, references: References) -> None:
+        self._reads: dict[str, set[tuple[str, int]]] = collections.defaultdict(set)
+        self._writes: dict[str, set[tuple[str, int]]] = collections.defaultdict(set)
+        for code, _ in references.code.values():
+            self._add(code)
+
+    def is_counted_and_read(self, name: str) -> bool:
+        reads = self._reads.get(name, set())
+        writes = self._writes.get(name, set())
+        return bool(reads & writes) and bool(reads - writes)
+
+    def _add(self, code: CodeType) -> None:
+        lines = dict(dis.findlinestarts(code))
+        line = 0
+        for instruction in dis.get_instructions(code):
+            line = lines.get(instruction.offset) or line
+            if instruction.opname in ("LOAD_ATTR", "LOAD_GLOBAL"):
+                self._reads[instruction.argval].add((code.co_filename, line))
+            elif instruction.opname in ("STORE_ATTR", "STORE_GLOBAL"):
+                self._writes[instruction.argval].add((code.co_filename, line))
+        for inner in inner_code(code):
+            self._add(inner)
 
 
 def _holds_samples(value: Any) -> bool:

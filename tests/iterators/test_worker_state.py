@@ -1,6 +1,7 @@
 """A snapshot names what loader workers keep, if that changes later samples."""
 
 import functools
+import itertools
 
 from chainer_guard.iterators import MultiprocessIterator
 from chainer_guard.recovery.checkpoint import fileformat
@@ -14,6 +15,7 @@ class Rows:
     def __init__(self, load):
         self.rows = np.ones((16, 2), "f")
         self.cache = {}
+        self.calls = 0
         self.load = load
 
     def __len__(self):
@@ -47,6 +49,23 @@ def cache_before_noise(dataset, index):
     return dataset.cache.setdefault(index, dataset.rows[index] * 2) + np.random.rand()
 
 
+def warm_up(dataset, index):
+    dataset.calls += 1
+    return dataset.rows[index] * min(1, dataset.calls / 100)
+
+
+def count_for_statistics(dataset, index):
+    dataset.calls += 1
+    return dataset.rows[index]
+
+
+ANGLES = itertools.cycle([0, 90, 180])
+
+
+def turn(dataset, index):
+    return dataset.rows[index] + next(ANGLES)
+
+
 @pytest.mark.filterwarnings("ignore:.*multi-threaded")
 @pytest.mark.parametrize(
     "load, habit",
@@ -55,6 +74,9 @@ def cache_before_noise(dataset, index):
         (centre_in_place, "change the dataset's arrays in place"),
         (cache_after_noise, "keep samples that they have made at random"),
         (cache_before_noise, None),
+        (warm_up, "keep a count or a position in `calls`"),
+        (turn, "keep a count or a position in `ANGLES`"),
+        (count_for_statistics, None),
     ],
 )
 def test_only_state_that_changes_later_samples_is_named(tmp_path, load, habit):
