@@ -188,6 +188,8 @@ class _Capture(Encoder):
                 node["grad"] = self._array(value._grad, path + "#grad")
         if value.update_rule is not None:
             node["rule"] = self.encode(value.update_rule, path + "#rule")
+        if not rules_for(type(value)).ignored.issuperset(vars(value)):  # As after `param.mask = ...`.
+            node["extras"] = self.fields(members.attributes_of(value), path + "#extras")
         return node
 
     def _persistent(self, value: Any, path: str) -> Node:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import operator
+import types
 from typing import Any, Callable, Iterator
 
 import chainer
@@ -73,6 +74,7 @@ class Decoder(Plan):
             "left": self._left,
             "log": self._log,
             "logs": self._logs,
+            "method": self._method,
             "named": self._named,
             "opaque": self._opaque,
             "packed": self._packed,
@@ -193,6 +195,10 @@ class Decoder(Plan):
 
     def _named(self, node: Node, current: Any, path: str) -> Any:
         return _present(named.find(node["name"]))
+
+    def _method(self, node: Node, current: Any, path: str) -> Any:
+        owner = self.decode(node["of"], MISSING, path + "#of")
+        return types.MethodType(self._named(node, MISSING, path), _present(owner))
 
     def _same(self, node: Node, current: Any, path: str) -> Any:
         if node["as"] in self._objects:
@@ -470,11 +476,14 @@ class Decoder(Plan):
 
     def _refilled(self, node: Node, container: Any, items: Any, path: str) -> Any:
         self._later(refill, container, items)
-        now = members.extras_of(container)
+        self._fill_extras(node, container, members.extras_of(container), path)
+        return container
+
+    def _fill_extras(self, node: Node, owner: Any, now: dict[str, Any], path: str) -> None:
+        """Restore the attributes that the script has given a container or a parameter."""
         if now or "extras" in node:
             extras = self._fields(node.get("extras", {}), now, path + "#extras")
-            self._later(members.set_attributes, container, extras, now.keys() - extras.keys())
-        return container
+            self._later(members.set_attributes, owner, extras, now.keys() - extras.keys())
 
     # Random generators and reports.
 

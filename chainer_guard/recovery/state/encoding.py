@@ -265,7 +265,18 @@ class Encoder:
             return {"t": "named", "name": name}
         if origin is not None:
             return dict(OPAQUE)
+        if type(value) is types.MethodType and (node := self._method(value, path)):
+            return node
         return self._made_by_the_run(value, path)
+
+    def _method(self, method: types.MethodType, path: str) -> Node | None:
+        """Return the node for `self.loss = self.hinge_loss`, or None unless a restart has both of its parts."""
+        name = named.name_of(method.__func__)
+        owner = method.__self__
+        is_saved_original = rules_for(type(owner)).kind in WITH_ATTRIBUTES and self.setup.originals.path_of(owner)
+        if name is None or not is_saved_original or "#own" in path:
+            return None
+        return {"t": "method", "name": name, "of": self.encode(owner, path + "#of")}
 
     def _note_opaque_original(self, value: Any, path: str) -> None:
         if _is_gpu_generator(value):

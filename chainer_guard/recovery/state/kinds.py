@@ -150,6 +150,11 @@ _NOT_STATE = {
     "chainer.link.Link": (
         "_params _persistent _children _within_init_scope _Link__init_done name _device _overridden_to_methods"
     ),
+    "chainer.variable.Parameter": (
+        "_data _device _node _layout _requires_grad _volatile _loss_scale _grad _grad_var _grad_valid "
+        "_grad_initializer _has_chainerx_array _chainerx_name _chainerx_grad_cache _chainerx_fallback_array "
+        "_chainerx_nobp_array_cache _initial_device initializer update_rule"
+    ),
     "chainer.sequential.Sequential": "_layers",
     "chainer.links.model.classifier.Classifier": "y loss accuracy",
     "chainer.optimizer.Hyperparameter": "_parent",

@@ -225,6 +225,7 @@ class Restore(Decoder):
         if "rule" in node and (current.update_rule is not None or "new" in node["rule"]):
             rule = self.decode(node["rule"], current.update_rule, path + "#rule")
             self._later(setattr, current, "update_rule", rule)
+        self._fill_extras(node, current, members.attributes_of(current), path)
         return current
 
     def _parameter_array(self, node: Node, parameter: chainer.Parameter, path: str) -> None:

@@ -22,7 +22,8 @@ from .variables import is_read_later, set_locals
 # The root of a checkpoint's tree that holds them.
 SCRIPT = "script"
 _NOT_ENTERED = (chainer.Variable, chainer.UpdateRule, chainer.training.Trainer)
-_CODE_IN_A_CLASS = (types.FunctionType, staticmethod, classmethod, property, type)
+# Plain methods are saved like any other attribute, since a script may replace one: `Net.__call__ = quantized`.
+_FIXED_IN_A_CLASS = (staticmethod, classmethod, property, type)
 _CHANGED_IN_PLACE = ("sequence", "dict", "array")
 # Descriptors for slots and for the fields of native classes.
 _DESCRIPTORS = (types.MemberDescriptorType, types.GetSetDescriptorType)
@@ -42,7 +43,7 @@ class Scope(NamedTuple):
         return {
             name: value if self._is_state(name, value) else NoValue.LEFT_ALONE
             for name, value in list(self.read().items())
-            if not name.startswith(("__", "."))
+            if not name.startswith(("__", ".")) or type(value) is types.FunctionType
         }
 
     def put(self, values: Mapping[str, Any]) -> None:
@@ -183,7 +184,7 @@ def _frame_running(namespace: dict[str, Any]) -> types.FrameType | None:
 def _class_scopes(cls: type) -> dict[str, Scope]:
     def read() -> dict[str, Any]:
         members = vars(cls).items()
-        return {name: value for name, value in members if not isinstance(value, (*_CODE_IN_A_CLASS, *_DESCRIPTORS))}
+        return {name: value for name, value in members if not isinstance(value, (*_FIXED_IN_A_CLASS, *_DESCRIPTORS))}
 
     def write(values: dict[str, Any]) -> None:
         for name, value in values.items():

@@ -5,6 +5,8 @@ import copy
 import logging
 import threading
 
+from chainer_guard.recovery.state.capture import capture
+from chainer_guard.recovery.state.restore import put_back
 from tests.recovery.state.restoring import Script, restarted
 
 import chainer
@@ -31,6 +33,8 @@ def output(model):
 
 @pytest.mark.parametrize("best", [lambda model: None, lambda model: model, copy.deepcopy], ids=["none", "same", "copy"])
 def test_a_copy_of_the_best_model(tmp_path, best):
+    np.random.seed(0)  # With some weights every ReLU is off, and nothing is learnt.
+
     def make():
         decoy, model = net(F.tanh), net()
         return {"decoy": decoy, "best": best(model), "model": model, "adam": chainer.optimizers.Adam().setup(model)}
@@ -62,6 +66,18 @@ def test_an_optimizer_that_the_run_makes_goes_on(tmp_path):
 class Box:
     def __init__(self, size):
         self.size, self.items, self.lock, self.read = size, [size], threading.Lock(), lambda: size
+
+    def doubled(self):
+        return 2 * self.size
+
+
+def test_a_method_that_the_run_has_bound(tmp_path):
+    def run(v):
+        v.box.read = v.box.doubled
+        v.box.size = 4
+
+    _, now = restarted(tmp_path, lambda: {"box": Box(1)}, run)
+    assert now.box.read() == 8 and now.box.read.__self__ is now.box
 
 
 def test_objects_that_change_places_keep_what_cannot_be_saved(tmp_path):
@@ -121,3 +137,13 @@ def test_a_secret_of_the_command_line_is_not_written(tmp_path, monkeypatch):
     assert b"first-key" not in path.read_bytes()
     now = start("second-key").load(path)
     assert (now.args.api_key, now.headers) == ("second-key", ["Bearer second-key"])
+
+
+def test_attributes_of_a_parameter_are_saved_and_taken_back(tmp_path):
+    first = Script(model=net())
+    early = capture(first.roots(), first.setup)
+    first.v.model[0].W.mask = X > 0.5
+    path = first.save(tmp_path)
+    assert np.array_equal(Script(model=net()).load(path).model[0].W.mask, X > 0.5)
+    put_back(early, first.roots(), first.setup)
+    assert not hasattr(first.v.model[0].W, "mask")

@@ -46,9 +46,20 @@ from parts import *
 
 jobs = queue.Queue()
 
+class Schedule:
+    def __call__(self):
+        return 1
+
+    def faster(self):
+        return 2
+
+schedule = Schedule()
+
 def extension(trainer):
     import counting
-    counting.calls += 1
+    counting.calls += schedule()
+    if trainer.updater.iteration == 3:
+        Schedule.__call__ = Schedule.faster
     if "queue" in sys.argv:
         jobs.put(1)
     chainer.report({"calls": counting.calls})
