@@ -5,7 +5,8 @@ A Python has one of three parts:
 - The script's own process, which the supervisor has started, gets the repairs and the whole guard.
 - A child that runs another script of the project's, as `python train.py` in a shell script does, becomes the
   supervisor of that script. One that plainly trains nothing is only seeded and repaired.
-- Any other Python, such as a spawned worker, gets only the repairs. If it trains, it says that it isn't guarded.
+- Any other Python gets the repairs. If it trains, it says that it isn't guarded. A spawned worker's files are
+  recorded with the script's.
 """
 
 from __future__ import annotations
@@ -18,12 +19,12 @@ import os
 import signal
 import sys
 from pathlib import Path
-from typing import Callable
+from typing import Any, Callable
 
 from ..core import hooks
 from ..core.patches import Patch, wrap
 from ..core.rundir import heartbeat, journal, supervision
-from ..core.rundir.channel import SCRIPT_PID, ChildConfig, is_mpi_rank, stack_signal
+from ..core.rundir.channel import SCRIPT_PID, SPAWNING_MODULES, VARIABLE, ChildConfig, is_mpi_rank, stack_signal
 from ..core.rundir.paths import RunPaths
 from ..core.source import launching, notebooks, ownership, shell
 from ..legacy import cpu
@@ -58,6 +59,24 @@ def start() -> None:
         _guard(config, rank, seeds)
     else:
         hooks.after_import("chainer", _register_worker)
+        Patch("spawned worker", True, [wrap(f"{module}:prepare", _joining) for module in SPAWNING_MODULES]).install()
+
+
+def _joining(stock: Callable[..., None]) -> Callable[..., None]:
+    """Wrap the function with which a spawned worker begins, so that its files are recorded as the script's are."""
+
+    def prepare(data: dict[str, Any], *arguments: Any, **options: Any) -> None:
+        if VARIABLE in data:
+            sys.path[:0] = ownership.STANDARD_PATH  # A file of the project's may have a standard module's name.
+            try:
+                from ..recovery.replay import starting
+
+                starting.join(data[VARIABLE])
+            finally:
+                del sys.path[: len(ownership.STANDARD_PATH)]
+        stock(data, *arguments, **options)
+
+    return prepare
 
 
 def _start_as_child(job: ChildConfig) -> int | None:

@@ -23,6 +23,8 @@ from . import heartbeat
 VARIABLE = "CHAINER_GUARD_RUN"
 SCRIPT_PID = "CHAINER_GUARD_SCRIPT_PID"
 STARTUP_FOLDER = os.path.abspath(os.path.join(__file__, *[os.pardir] * 3, "startup", "site"))
+# These send a spawned worker its first data, to which the script adds its own under the name VARIABLE.
+SPAWNING_MODULES = ("multiprocessing.spawn", "joblib.externals.loky.backend.spawn", "loky.backend.spawn")
 
 
 class ChildConfig(NamedTuple):

@@ -11,7 +11,7 @@ Run again among today's files, it would replace yesterday's backup with half a r
 
 **Record.** Before the script changes a path, `history` notes what the path was, and `kept` keeps the old contents.
 `inputs`, `clock`, `stdin` and `commands` note what the script got from outside, and `side_effects` what its commands
-have done to the files that the set-up looks at. Forked `workers` report their own changes. All of it goes into the
+have done to the files that the set-up looks at. Its `workers` report their own changes. All of it goes into the
 `ledger`. A *moment* is a numbered point in the history, such as a snapshot. The files of any moment can be worked out
 again.
 

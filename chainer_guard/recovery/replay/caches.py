@@ -121,7 +121,7 @@ class Caches:
         refused = {row[0] for row in self._ledger.rows_of("no cache")}
         misses = {pattern: Miss(*values) for pattern, *values in self._ledger.rows_of("no match")}
         for pattern, miss in misses.items():
-            paths = fnmatch.filter(history.befores, pattern)
+            paths = fnmatch.filter(history.befores, pattern.replace("**/", "*"))
             statuses = [status for status in map(status_of, paths) if status is not None]
             if miss.site in refused or miss.set_up >= len(boundaries) or not paths or len(statuses) < len(paths):
                 continue

@@ -25,6 +25,7 @@ from ...core.patches import Patch, Stock, wrap
 from ...core.rundir import children, events, heartbeat
 from ...core.rundir.outputs import Moment
 from . import interception
+from .command_lines import program_of
 from .history import FileHistory
 from .ledger import Ledger
 from .open_files import OpenFiles
@@ -177,7 +178,7 @@ class Commands:
             restart.before_command(words, caller, is_new=site not in self._started_sites)
             if site in self._started_sites and restart.stage is not None and not restart.is_edited:
                 message = (
-                    f"`{_program(words)}` isn't on record as finished, so the restart runs it again. What a command "
+                    f"`{program_of(words)}` isn't on record as finished, so the restart runs it again. What a command "
                     "does to files can't be undone, so check any file that it writes."
                 )
                 events.warning(message, once=message)
@@ -186,8 +187,8 @@ class Commands:
                 self._ledger.add("started", site)
             if restart.is_training:
                 if restart.history.moment not in self._ran_in_training:
-                    self._ran_in_training[restart.history.moment] = _program(words)
-                    self._ledger.add("ran", restart.history.moment, _program(words))
+                    self._ran_in_training[restart.history.moment] = program_of(words)
+                    self._ledger.add("ran", restart.history.moment, program_of(words))
                 # A restart meets a training's commands again only on its way into a hand-written loop.
                 if not heartbeat.cells[heartbeat.IN_PASSES] or heartbeat.cells[heartbeat.PHASE] == heartbeat.STEP:
                     return None
@@ -440,9 +441,3 @@ def _copy_reads(raw: Any, after_read: Callable[[bytes], None]) -> None:
 
     raw.readinto = readinto
     raw.readall = readall
-
-
-def _program(words: Any) -> str:
-    """Return the first word of a command line. The others may be secret."""
-    first = words[0] if isinstance(words, (list, tuple)) else words
-    return next((word for word in os.fsdecode(first).split() if "=" not in word), "a command")

@@ -24,19 +24,27 @@ class Databases:
         self._ledger = ledger
         self._kept = kept
         self._at_first = dict(ledger.rows_of("database"))
-        self._at_snapshot: dict[str, list[int]] = {}
+        self._connected: set[str] = set()
+        self._unchanged: dict[str, tuple[int, list[int]]] = {}
+        """For each database of the script or a worker: a moment, and the signature that it has had since."""
 
     def before_connecting(self, path: str, stage: Stage | None) -> None:
-        if path in self._at_snapshot:
+        if path in self._connected:
             return
-        self._at_snapshot[path] = database_signature(path)
+        self._connected.add(path)
+        self._unchanged.setdefault(path, (0, database_signature(path)))
         if path not in self._at_first:
             self._ledger.add("database", path, database_signature(path))
         elif database_signature(path) != self._at_first[path]:
             self._keep_whole(path, stage)
 
+    def note_workers(self, path: str, signature: list[int]) -> None:
+        """Note how a database was when a worker connected to it."""
+        self._ledger.add_later("worker's database", path, signature)
+        self._unchanged.setdefault(path, (0, signature))
+
     def check_those_of_workers(self) -> None:
-        """Name the databases that an earlier start's forked workers have changed, and keep them whole."""
+        """Name the databases that an earlier start's workers have changed, and keep them whole."""
         at_first = dict(reversed(self._ledger.rows_of("worker's database")))
         for path, signature in at_first.items():
             if database_signature(path) != signature:
@@ -60,12 +68,14 @@ class Databases:
                 shutil.copyfile(draft, path)
             stage.shown_early.add(path)
 
-    def note_snapshot(self) -> None:
-        self._at_snapshot = {path: database_signature(path) for path in self._at_snapshot}
-
-    def note_roll_back(self) -> None:
-        for path, signature in self._at_snapshot.items():
+    def note_snapshot(self, moment: int) -> None:
+        for path, (_, signature) in self._unchanged.items():
             if database_signature(path) != signature:
+                self._unchanged[path] = moment, database_signature(path)
+
+    def note_roll_back(self, moment: int) -> None:
+        for path, (since, signature) in self._unchanged.items():
+            if since > moment or database_signature(path) != signature:
                 message = f"WARNING: the database {shown(path)} can't be rolled back, so it may hold some rows twice."
                 events.inexact("files", message, once=message)
 

@@ -66,7 +66,7 @@ def unfinished(directory: Path) -> str | None:
     )
     if ["study"] in rows:
         remedy = (
-            "An Optuna study in a database never returns to an interrupted trial, but its other trials are stored. "
+            "The Optuna study didn't return to its interrupted trial, but its other trials are stored. "
             "To try that trial's values again, pass them to `study.enqueue_trial`, and run with --fresh"
         )
     return (

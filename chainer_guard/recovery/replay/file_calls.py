@@ -12,9 +12,10 @@ import posix
 import sys
 import weakref
 from pathlib import PurePath
-from typing import Any
+from types import FrameType
+from typing import Any, Callable, Iterator
 
-from ...core.patches import Change, Patch, Stock
+from ...core.patches import Change, Patch, Stock, wrap
 from ...core.rundir.paths import HOME
 from . import interception
 from .history import How
@@ -34,7 +35,7 @@ _HIDDEN = (HOME.name, os.fsencode(HOME.name))
 class _Opens:
     """Handles `open` and `os.open`."""
 
-    def __init__(self, files: ScriptFiles, standard_input: StandardInput) -> None:
+    def __init__(self, files: ScriptFiles, standard_input: StandardInput | None) -> None:
         self._files = files
         self._standard_input = standard_input
         self._batch = files.restart.open_files.batch
@@ -95,14 +96,14 @@ class _Opens:
             raise
         if not files.restart.is_training:
             files.note_read(file)
-        if type(file) is str and file == "/dev/stdin":
+        if type(file) is str and file == "/dev/stdin" and self._standard_input is not None:
             self._standard_input.attach(opened)
         return opened
 
     def _wrap_descriptor(self, opened: Any, flags: int) -> Any:
         if flags:
             self._files.restart.rebuffered(opened)
-        elif opened.fileno() == 0:
+        elif opened.fileno() == 0 and self._standard_input is not None:
             self._standard_input.attach(opened)
         return opened
 
@@ -194,22 +195,41 @@ class _Looking:
         with entries:
             return Listing([entry for entry in entries if entry.name not in hidden])
 
-    def glob(self, stock: Stock, /, pathname: Any, **options: Any) -> Any:
-        """Stand for `glob.glob`, by which a set-up may look for a cache."""
+    def iglob(self, stock: Stock, /, pathname: Any, **options: Any) -> Any:
+        """Stand for `glob.iglob`, which `glob.glob` calls. A set-up may look for a cache by it."""
+        caller = interception.responsible(interception.direct_caller())
+        return self._matches(functools.partial(stock, pathname, **options), pathname, caller)
+
+    def path_globbing(self, prefix: str, stock: Stock) -> Stock:
+        """Wrap `Path.glob`, or `Path.rglob` with the prefix that it gives a pattern."""
+
+        def glob(folder: PurePath, pattern: Any, **options: Any) -> Any:
+            search = functools.partial(stock, folder, pattern, **options)
+            return self._matches(search, f"{folder}/{prefix}{pattern}", sys._getframe(1))
+
+        return glob
+
+    def _matches(self, search: Callable[[], Iterator[Any]], given: object, caller: FrameType | None) -> Iterator[Any]:
         restart = self._files.restart
-        caller = interception.direct_caller()
-        pattern = absolute(pathname)
-        if restart.is_training or pattern is None or caller is None or not interception.is_scripts(caller):
-            return stock(pathname, **options)
+        if restart.is_training or not interception.is_active or caller is None or not interception.is_scripts(caller):
+            return search()
+        pattern = absolute(given)
+        if pattern is None:
+            return search()
         with lock:
             if restart.stage is not None:
                 restart.stage.shown_early |= restart.caches.take_matches(pattern, restart.set_up)
-        found = stock(pathname, **options)
-        if not found and restart.stage is None:
+        return self._noting_none(search(), pattern, caller)
+
+    def _noting_none(self, matches: Iterator[Any], pattern: str, caller: FrameType) -> Iterator[Any]:
+        is_empty = True
+        for match in matches:
+            is_empty = False
+            yield match
+        if is_empty and self._files.restart.stage is None:
             self._files.note_no_match(pattern, caller)
             if pattern.endswith("/*"):
                 self._files.note_empty(os.path.dirname(pattern))
-        return found
 
     def _logs_not_yet_made(self, given: Any) -> set[str | bytes]:
         moments = self._files.restart.moments
@@ -338,7 +358,7 @@ class _Changing:
             return None
 
 
-def install(files: ScriptFiles, standard_input: StandardInput) -> None:
+def install(files: ScriptFiles, standard_input: StandardInput | None) -> None:
     opening = _Opens(files, standard_input)
     looking = _Looking(files)
     changing = _Changing(files)
@@ -367,7 +387,9 @@ def install(files: ScriptFiles, standard_input: StandardInput) -> None:
     # These modules take `open` as they are imported, which may have happened already.
     opens += [target for target in ("bz2:_builtin_open", "tarfile:bltn_open") if target.split(":")[0] in sys.modules]
     parts += [intercept(target, opening.open, in_workers=True) for target in opens]
-    parts.append(intercept("glob:glob", looking.glob))
+    parts.append(intercept("glob:iglob", looking.iglob))
+    parts.append(wrap("pathlib:Path.glob", functools.partial(looking.path_globbing, "")))
+    parts.append(wrap("pathlib:Path.rglob", functools.partial(looking.path_globbing, "**/")))
     Patch("the script's files", True, parts).install()
 
 

@@ -1,4 +1,4 @@
-"""Keeps a forked worker's file calls intercepted, so that they are recorded or staged as the script's own are.
+"""Keeps a worker's file calls intercepted, so that they are recorded or staged as the script's own are.
 
     with multiprocessing.Pool() as pool:
         pool.map(convert_and_append_to_list, names)
@@ -7,7 +7,8 @@ In the first start, the workers report their changes: see `workers.py`. In a res
 script's stage, so the list is built in a draft, and the real one isn't doubled. When the script arrives, they go on
 with the real files. The guard's own forks, such as loaders, share the stage but report nothing.
 
-A worker that is spawned, as joblib's are, is out of our sight. Its start goes on record, so that a restart can say so.
+A forked worker inherits the script's `Restart`. One that is spawned, as joblib's are, gets a copy of it among the data
+that `multiprocessing` sends to every new process.
 """
 
 from __future__ import annotations
@@ -15,78 +16,99 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
+import threading
+from types import FrameType
 from typing import Any, Iterator
 
 from ...core.patches import Patch, Stock, wrap
-from ...core.rundir import events, outputs
+from ...core.rundir import outputs
+from ...core.rundir.channel import SPAWNING_MODULES, STARTUP_FOLDER, VARIABLE
 from . import interception
-from .restart import Restart
+from .command_lines import program_of
 from .script_files import ScriptFiles
 from .workers import WorkerReporter
 
-_SPAWNING_MODULES = (
-    "multiprocessing.popen_spawn_posix",
-    "multiprocessing.popen_forkserver",
-    "joblib.externals.loky.backend.popen_loky_posix",
-    "loky.backend.popen_loky_posix",
-)
 
+class Forks:
+    """Prepares the script for each new worker, and then the worker itself.
 
-class _Forks:
-    """Holds the interception's lock across each fork, so that the worker inherits nothing half changed."""
+    Our lock isn't held across a fork. A thread that waited for it could hold a lock that the fork needs, such as the
+    import lock or that of `logging`.
+    """
 
     def __init__(self, files: ScriptFiles) -> None:
         self._files = files
         self._restart = files.restart
-        self._is_scripts = False
-        self._has_spawned = False
+        self._forking = threading.local()
 
-    def spawning(self, stock: Stock) -> Stock:
-        """Wrap a function that starts a worker other than by forking, to note whether the script has any."""
+    def install(self) -> None:
+        parts = [wrap(f"{module}:get_preparation_data", self._spawning) for module in SPAWNING_MODULES]
+        Patch("spawned workers", True, parts).install()
+        os.register_at_fork(before=self._before_fork, after_in_child=self._after_fork)
 
-        def launch(*arguments: Any, **options: Any) -> Any:
-            caller = interception.asking_script(sys._getframe(1))
-            if caller is not None and interception.is_active and not self._has_spawned:
-                self._has_spawned = True
-                with interception.lock:
-                    self._restart.note_activity(caller)
-                    self._restart.ledger.add("spawned")
-            return stock(*arguments, **options)
+    def _spawning(self, stock: Stock) -> Stock:
+        def get_preparation_data(name: str, *arguments: Any, **options: Any) -> Any:
+            import pickle  # Only a script that spawns needs it.
 
-        return launch
+            caller = interception.responsible(sys._getframe(1))
+            is_followed = interception.is_active or interception.is_in_worker
+            is_server = name == "ignore"  # The fork server asks under this name, and passes nothing on.
+            if not is_followed or is_server or interception.is_guards(caller):
+                return stock(name, *arguments, **options)
+            with interception.lock:
+                self._prepare(interception.asking_script(caller) or caller, is_scripts=True)
+            with interception.lock:
+                if STARTUP_FOLDER not in os.environ.get("PYTHONPATH", ""):
+                    self._restart.workers.note_unseen()
+                copy = pickle.dumps((self._restart, self._files.run_directory, self._files.untracked))
+            return {**stock(name, *arguments, **options), VARIABLE: copy}
 
-    def before(self) -> None:
-        interception.lock.among_threads.acquire()
-        restart = self._restart
+        return get_preparation_data
+
+    def _before_fork(self) -> None:
         caller = interception.responsible(sys._getframe().f_back)
-        self._is_scripts = not interception.is_guards(caller)
-        if not interception.is_active:
-            return
-        with interception.lock:
-            if self._is_scripts:
-                restart.before_outside_work()
-                restart.note_activity(caller)
-            if self._is_scripts and restart.may_train:
-                restart.open_files.catch_up()
-                restart.workers.before_fork()
-                restart.ledger.flush()
-            if restart.stage is not None:
-                restart.stage.share()
-                interception.lock.among_processes = self._turn_on_the_stage
+        self._forking.is_scripts = not interception.is_guards(caller)
+        self._forking.position = None
+        if interception.is_active or interception.is_in_worker:
+            with interception.lock:
+                self._forking.position = self._prepare(caller, is_scripts=self._forking.is_scripts)
 
-    def after_in_script(self) -> None:
-        interception.lock.among_threads.release()
-
-    def after_in_worker(self) -> None:
+    def _prepare(self, caller: FrameType | None, *, is_scripts: bool) -> int | None:
+        """Get ready for a new worker. Return its place in the stage's log, if there is a stage."""
         restart = self._restart
-        interception.lock.among_threads.release()
+        if is_scripts and interception.is_active:
+            restart.before_outside_work()
+            restart.note_activity(caller)
+            if restart.may_train:
+                restart.open_files.catch_up()
+                restart.workers.before_starting()
+                restart.ledger.flush()
+        if restart.stage is None:
+            return None
+        interception.lock.among_processes = self._turn_on_the_stage
+        return restart.stage.share()
+
+    def _after_fork(self) -> None:
+        restart = self._restart
+        if "tempfile" in sys.modules:
+            # A thread holds this while it looks for the temporary folder, and may have been waiting for our lock.
+            vars(sys.modules["tempfile"])["_once_lock"] = threading.Lock()
         outputs.tracker = outputs.Tracker()
         restart.ledger.is_muted = True
         restart.open_files.leave_to_the_script()
-        if self._is_scripts and restart.may_train:
+        if restart.stage is not None and self._forking.position is not None:
+            restart.stage.join(self._forking.position)
+        self.begin_worker(is_scripts=self._forking.is_scripts)
+
+    def begin_worker(self, *, is_scripts: bool) -> None:
+        restart = self._restart
+        if is_scripts and restart.may_train:
             self._files.reporter = WorkerReporter(restart.workers, restart.history, restart.set_up)
+        if restart.stage is not None:
+            restart.stage.share()
+            interception.lock.among_processes = self._turn_on_the_stage
         interception.is_in_worker = restart.stage is not None or self._files.reporter is not None
-        if self._is_scripts and interception.is_in_worker:
+        if is_scripts and interception.is_in_worker:
             with interception.lock:
                 if restart.stage is not None:
                     restart.stage.note_worker()
@@ -118,36 +140,32 @@ def _watch_worker(files: ScriptFiles) -> None:
 
         return update
 
-    def starting_command(stock: Stock) -> Stock:
-        def start(*arguments: Any, **options: Any) -> Any:
-            _before_command(files.restart)
-            return stock(*arguments, **options)
+    def system(stock: Stock) -> Stock:
+        def start(command: Any) -> Any:
+            _before_command(files, command)
+            return stock(command)
+
+        return start
+
+    def execute_child(stock: Stock) -> Stock:
+        def start(process: object, words: Any, *rest: Any) -> Any:
+            _before_command(files, words)
+            return stock(process, words, *rest)
 
         return start
 
     parts = [
         wrap("chainer.optimizer:GradientMethod.update", stepping),
-        wrap("os:system", starting_command),
-        wrap("subprocess:Popen._execute_child", starting_command),
+        wrap("os:system", system),
+        wrap("subprocess:Popen._execute_child", execute_child),
     ]
     Patch("a worker's steps and commands", True, parts).install()
 
 
-def _before_command(restart: Restart) -> None:
+def _before_command(files: ScriptFiles, words: object) -> None:
     with interception.lock:
-        if restart.stage is not None:
-            restart.stage.lend_drafts()
-            message = (
-                "a worker of the set-up starts commands, and the restart runs them again. What a command does to files "
-                "can't be undone, so check any file that they add to."
-            )
-            events.warning(message, once=message)
-
-
-def install(files: ScriptFiles) -> None:
-    forks = _Forks(files)
-    parts = [wrap(f"{module}:Popen._launch", forks.spawning) for module in _SPAWNING_MODULES]
-    Patch("spawned workers", True, parts).install()
-    os.register_at_fork(
-        before=forks.before, after_in_parent=forks.after_in_script, after_in_child=forks.after_in_worker
-    )
+        stage = files.restart.stage
+        if stage is not None:
+            stage.lend_drafts()
+        if files.reporter is not None:
+            files.reporter.before_command(program_of(words), is_on_stage=stage is not None)

@@ -51,6 +51,16 @@ class _Lock:
             self._depth -= 1
             self.among_threads.release()
 
+    def free_in_fork(self) -> None:
+        """Take the lock from a thread that held it during a fork, and that doesn't exist in this process."""
+        if self.among_threads.acquire(blocking=False):
+            self.among_threads.release()
+            return
+        self.among_threads = threading.RLock()
+        self._depth = 0
+        self._abandoned_turn = self._turn  # If it were collected, it would end the script's turn a second time.
+        self._turn = None
+
 
 lock = _Lock()
 """Held by whoever uses the ledger, the history or the stage."""
@@ -59,7 +69,7 @@ is_active = True
 """False in a fork, which must not write to the script's ledger, and once the script has ended."""
 
 is_in_worker = False
-"""True in a fork whose file calls are still intercepted. See `forks.py`."""
+"""True in a worker whose file calls are still intercepted. See `forks.py`."""
 
 
 class _Intercepted:
@@ -187,3 +197,4 @@ def deactivate() -> None:
 
 
 os.register_at_fork(after_in_child=deactivate)
+os.register_at_fork(after_in_child=lock.free_in_fork)

@@ -102,7 +102,21 @@ class KeptFiles:
 
     def separate_from(self, status: os.stat_result) -> None:
         """Turn the links to a real file into copies, because that file is about to be overwritten."""
-        for name in self._names_by_inode.pop((status.st_dev, status.st_ino), ()):
+        self._separate(self._names_by_inode.pop((status.st_dev, status.st_ino), set()))
+
+    def separate_all(self) -> None:
+        """Turn all links to real files into copies, because a compressor refuses a file with a second link."""
+        while self._names_by_inode:
+            _, names = self._names_by_inode.popitem()
+            status = status_of(self.path(min(names)))
+            if status is not None and status.st_nlink > len(names) and self._has_room_for(status.st_size):
+                self._separate(names)
+            elif status is not None and status.st_nlink > len(names):
+                for name in names:
+                    self.drop(name)
+
+    def _separate(self, names: set[str]) -> None:
+        for name in names:
             try:
                 os.replace(shutil.copy2(self.path(name), self.path("partial")), self.path(name))
             except OSError:

@@ -50,7 +50,7 @@ class Ledger:
         """The rows that earlier starts have written."""
         self.rows_written = len(self.earlier)
         self.is_muted = False
-        """True in a fork, whose rows are dropped."""
+        """True in a worker, whose rows are dropped."""
         self._file = file
         self._descriptor = -1
         self._size = 0
@@ -60,6 +60,10 @@ class Ledger:
             self.clear()
         else:
             self._waiting.append("")  # The last line may be torn, so the next row begins on a new one.
+
+    def __getstate__(self) -> dict[str, object]:
+        """Give a spawned worker a muted ledger with no rows."""
+        return {**vars(self), "earlier": [], "is_muted": True, "_descriptor": -1, "_waiting": []}
 
     def rows_of(self, kind: str) -> list[Any]:
         """Return the values of the earlier rows of one kind, in order."""

@@ -19,6 +19,7 @@ from . import batches, descriptors, ending, interception, moving, upgrade
 from .arriving import Arrival
 from .caches import Caches
 from .clock import ScriptClock
+from .command_lines import CommandLine
 from .commands import Commands
 from .databases import Databases
 from .history import NOTHING, FileHistory
@@ -29,7 +30,7 @@ from .locations import is_file, status_of
 from .moments import Moments
 from .open_files import OpenFiles
 from .relaunch import Relauncher
-from .side_effects import SideEffects, named_files, names_in
+from .side_effects import SideEffects, names_in
 from .sources import Sources
 from .stage import Stage
 from .trainings import RecordedTraining, RecordedTrainings, leads_to_training
@@ -47,16 +48,20 @@ class Restart(outputs.Tracker):
     - It begins a training that isn't on record, as after an edit. The real files stay as they are.
     """
 
-    def __init__(self, paths: RunPaths, supervision: Supervision, *, may_relaunch: bool) -> None:
+    def __init__(
+        self, paths: RunPaths, supervision: Supervision, ledger: Ledger, history: FileHistory, caches: Caches
+    ) -> None:
+        """Join the parts, which changes nothing on disk. The script's own process uses `open` instead."""
         self._paths = paths
         self._supervision = supervision
-        self.ledger = ledger = _open_ledger(paths, supervision.run_id)
-        self.history = FileHistory(ledger, KeptFiles(paths.replay / "kept", paths.rescued))
+        self.ledger = ledger
+        self.history = history
         self.trainings = RecordedTrainings(ledger.earlier)
-        self.caches = Caches(ledger)
+        self.caches = caches
+        self.databases = Databases(ledger, history.kept)
         self.side_effects = SideEffects(ledger, self.history, self.caches)
         batch = batches.FileBatch(self.history, ending.batch_file(paths), self.caches.misses)
-        self.workers = Workers(paths.replay / "workers", ledger, self.history, self.caches, self.trainings)
+        self.workers = Workers(paths.replay / "workers", ledger, history, caches, self.trainings, self.databases)
         self.open_files = OpenFiles(self.history, batch, self.workers)
         self.inputs = Inputs(ledger, supervision, self.note_activity)
         self.clock = ScriptClock(self.inputs)
@@ -70,7 +75,6 @@ class Restart(outputs.Tracker):
         """None once this start has arrived, and in a first start."""
         self.last_question: tuple[str, int, str] | None = None
         """The source file and line that last asked about a path on the stage, and that path."""
-        self.databases = Databases(ledger, self.history.kept)
         self._sources = Sources(ledger)
         self.is_edited = self._sources.is_edited
         self.may_train = bool(ledger.rows_of("may train"))
@@ -91,10 +95,27 @@ class Restart(outputs.Tracker):
         self._relauncher: Relauncher | None = None
         self._first_started: int = max((row[0] for row in ledger.rows_of("first started")), default=0)
         """When the first start began, in nanoseconds. It is 0 in that start, and for a run of an earlier release."""
+
+    @classmethod
+    def open(cls, paths: RunPaths, supervision: Supervision, *, may_relaunch: bool) -> Restart:
+        """Begin a start of the script. If there have been earlier ones, it is on the stage."""
+        ledger = _open_ledger(paths, supervision.run_id)
+        history = FileHistory(ledger, KeptFiles(paths.replay / "kept", paths.rescued))
+        restart = cls(paths, supervision, ledger, history, Caches(ledger))
         if ledger.earlier:
-            self._prepare_to_catch_up(may_relaunch)
+            restart._prepare_to_catch_up(may_relaunch)
         else:
             ledger.add_later("first started", time.time_ns())
+        return restart
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """Give a spawned worker the parts that its file calls use, as a forked one inherits them."""
+        supervision = Supervision(self._supervision.directory, self._supervision.run_id)
+        supervision.trainers_started = self._supervision.trainers_started
+        supervision.open_sessions = self._supervision.open_sessions
+        parts = self._paths, supervision, self.ledger, self.history, self.caches
+        state = {"stage": self.stage, "listings": self.listings, "may_train": self.may_train}
+        return Restart, parts, {**state, "is_edited": self.is_edited}
 
     def _prepare_to_catch_up(self, may_relaunch: bool) -> None:
         history = self.history
@@ -110,12 +131,8 @@ class Restart(outputs.Tracker):
             message = "WARNING: an earlier start couldn't write its ledger, so some files may not be put back."
             events.inexact("files", message)
         self.databases.check_those_of_workers()
-        if self.ledger.rows_of("spawned"):
-            message = (
-                "WARNING: the script has workers that aren't forked, such as joblib's. What they do to files can't be "
-                "seen or undone, and they may do it again. If they write files, check those for repeated rows."
-            )
-            events.inexact("files", message)
+        self.workers.tell_of_unseen()
+        self.side_effects.tell_of_losses()
         self.stage = Stage(history, self._paths.replay / "stage", self.orders)
         self.stage.true_time = self._first_started
         if may_relaunch:
@@ -359,10 +376,14 @@ class Restart(outputs.Tracker):
             self.open_files.settle()
             if self.may_train and not self.is_training:
                 self.side_effects.before_command(words)
+            elif self.is_training:
+                self.workers.expect_output(CommandLine(words).outputs())
+            if CommandLine(words).may_compress():
+                self.history.kept.separate_all()
 
     def _rescue_products_of(self, words: object) -> None:
         """Copy the files that a command has probably written, since it may empty them again, as `tee log` does."""
-        for path in sorted(named_files(words) - self.history.befores.keys()):
+        for path in sorted(CommandLine(words).files() - self.history.befores.keys()):
             status = status_of(path)
             is_written = status is not None and 0 < self._first_started < status.st_mtime_ns
             if is_written and not path.endswith(".py") and (copy := self.history.kept.rescue(path)):
@@ -393,7 +414,7 @@ class Restart(outputs.Tracker):
             self._count_what_is_left()
 
     def before_outside_work(self) -> None:
-        """Arrive if that is possible, because a fork or a database is about to use the real files."""
+        """Arrive if that is possible, because a worker or a database is about to use the real files."""
         with interception.lock:
             if self.stage is not None and not self.is_far_behind and not self.commands.are_ahead(self.set_up):
                 self.arrive_with_drafts()
@@ -487,6 +508,7 @@ class Restart(outputs.Tracker):
         self._write("resumed", self._current)
         if moment is not None:
             self.commands.note_return(moment.number, self.set_up)
+            self.workers.note_return(moment.number)
         if self.stage is not None:
             self._arrive_at(moment)
         elif moment is not None and self._changed_off_the_record is not None:
@@ -511,7 +533,7 @@ class Restart(outputs.Tracker):
                 self._resume(None)
             moment = self.moments.new_for_snapshot(self._current, iteration, is_saved=is_saved)
             self.moments.forget_snapshots(self._current, self._paths.directory / self._current, is_finished=False)
-            self.databases.note_snapshot()
+            self.databases.note_snapshot(moment.number)
             self.history.kept.make_room()
             self.ledger.flush()
             return moment
@@ -523,7 +545,8 @@ class Restart(outputs.Tracker):
                 return
             self.commands.note_return(saved.number, self.set_up)
             self.moments.roll_back(moving.translated(saved, self.ledger))
-            self.databases.note_roll_back()
+            self.workers.note_return(saved.number)
+            self.databases.note_roll_back(saved.number)
 
     def end(self, iteration: int) -> None:
         if not interception.is_active or self._is_nested:

@@ -32,6 +32,8 @@ _SHARED_AT_HOME = (".cache", ".chainer/dataset", ".config", ".cupy", ".matplotli
 _SHARED_BY_VARIABLE = ("CHAINER_DATASET_ROOT", "CUPY_CACHE_DIR", "MPLCONFIGDIR", "XDG_CACHE_HOME")
 STREAM_MODULES = frozenset({"PIL", "bz2", "gzip", "h5py", "imageio", "lzma", "matplotlib", "tarfile", "zipfile"})
 _EVENTS = ".out.tfevents."
+# joblib passes large arrays to its workers through this folder, which a process of its own removes.
+_JOBLIBS_SCRATCH = "/joblib_memmapping_folder_"
 
 
 class Opening(NamedTuple):
@@ -53,17 +55,13 @@ class Opening(NamedTuple):
 class ScriptFiles:
     """The part that all intercepted file functions share. Its methods take paths as `tracked` returns them."""
 
-    def __init__(self, restart: Restart, run_directory: str) -> None:
+    def __init__(self, restart: Restart, run_directory: str, untracked: tuple[str, ...]) -> None:
         self.restart = restart
         self.reporter: WorkerReporter | None = None
-        """Takes the history's place in a worker that the script has forked."""
+        """Takes the history's place in a worker of the script's."""
         self._history = restart.history
-        self._run_directory = os.path.realpath(run_directory) + "/"
-        shared = [os.path.expanduser(f"~/{name}") for name in _SHARED_AT_HOME]
-        shared += filter(None, map(os.environ.get, _SHARED_BY_VARIABLE))
-        here = os.getcwd() + "/"
-        folders = (os.path.realpath(folder) + "/" for folder in shared)
-        self._untracked = tuple(folder for folder in folders if not here.startswith(folder))
+        self.run_directory = os.path.realpath(run_directory) + "/"
+        self.untracked = untracked
         self._libraries_temporary: collections.deque[str] = collections.deque(maxlen=64)
         self._main_thread = threading.get_ident()
         self._listed: dict[str, int] = {}
@@ -81,9 +79,11 @@ class ScriptFiles:
             return None
         if self.restart.stage is not None:
             path = self.restart.stage.true_path(path)
-        if path.startswith(self._run_directory):
-            return None if paths.is_ours(path[len(self._run_directory) :].partition("/")[0]) else path
-        if path.startswith(self._untracked) or (path.startswith(_SYSTEM) and not path.startswith("/dev/shm/")):
+        if path.startswith(self.run_directory):
+            return None if paths.is_ours(path[len(self.run_directory) :].partition("/")[0]) else path
+        if path.startswith(self.untracked) or (path.startswith(_SYSTEM) and not path.startswith("/dev/shm/")):
+            return None
+        if _JOBLIBS_SCRATCH in path:
             return None
         if self._libraries_temporary and f"{path}/".startswith(tuple(self._libraries_temporary)):
             return None
@@ -394,6 +394,15 @@ class ScriptFiles:
             opened.seek(os.fstat(descriptor).st_size)
         if opening.is_continued and not opening.is_draft:
             self.restart.open_files.watch(opened)
+
+
+def shared_folders() -> tuple[str, ...]:
+    """Return the folders that belong to no run."""
+    shared = [os.path.expanduser(f"~/{name}") for name in _SHARED_AT_HOME]
+    shared += filter(None, map(os.environ.get, _SHARED_BY_VARIABLE))
+    here = os.getcwd() + "/"
+    folders = (os.path.realpath(folder) + "/" for folder in shared)
+    return tuple(folder for folder in folders if not here.startswith(folder))
 
 
 def _how(flags: int) -> How:

@@ -1,4 +1,4 @@
-"""A file of rows through which the script and its forked workers tell each other what they have done."""
+"""A file of rows through which the script and its workers tell each other what they have done."""
 
 from __future__ import annotations
 
@@ -18,7 +18,8 @@ class SharedLog:
     def __init__(self, path: str) -> None:
         self.path = path
         self._descriptor = -1
-        self._position = 0
+        self.position = 0
+        """How far this process has read."""
 
     def create(self) -> None:
         os.makedirs(os.path.dirname(self.path), exist_ok=True)
@@ -38,8 +39,8 @@ class SharedLog:
     def new_rows(self) -> list[Row]:
         """Return the rows that other processes have added since this one last read."""
         size = os.fstat(self._descriptor).st_size
-        lines = os.pread(self._descriptor, size - self._position, self._position).splitlines()
-        self._position = size
+        lines = os.pread(self._descriptor, size - self.position, self.position).splitlines()
+        self.position = size
         rows = []
         for line in filter(None, lines):
             with contextlib.suppress(ValueError):  # A kill or a full disk has torn this line.
@@ -47,8 +48,8 @@ class SharedLog:
         return rows
 
     def add(self, *row: object) -> None:
-        self._position += os.write(self._descriptor, f"\n{json.dumps(row)}".encode())
+        self.position += os.write(self._descriptor, f"\n{json.dumps(row)}".encode())
 
     def clear(self) -> None:
         os.ftruncate(self._descriptor, 0)
-        self._position = 0
+        self.position = 0

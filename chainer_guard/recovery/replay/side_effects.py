@@ -13,22 +13,19 @@ from __future__ import annotations
 import collections
 import itertools
 import os
-import re
 import stat
 import time
 
+from ...core.rundir import events
 from .caches import Caches
+from .command_lines import CommandLine
 from .history import ABSENT, FOLDER, MAX_COPIED_IN_PLACE, Before, FileHistory, How, Signature
 from .ledger import Ledger
-from .locations import absolute, is_file, is_folder, status_of
+from .locations import absolute, is_folder, shown, status_of, tree
 
 # This many of the latest paths of each kind are looked at. A set-up that reads more is loading its samples.
 _RECENT_PATHS = 100
-_WORD = re.compile(r"""[^\s'"<>|;&=(),\[\]]+""")
-_REMOVERS = frozenset({"mv", "rm", "rmdir", "unlink"})
-# These refuse a file that has a second hard link.
-_COMPRESSORS = frozenset({"bunzip2", "bzip2", "gunzip", "gzip", "pigz", "unxz", "xz"})
-# A file up to this size is copied rather than linked, since a shell script may call a compressor too.
+# A file up to this size is copied rather than linked, since a command may change it in place.
 _MAX_ALWAYS_COPIED = 1 << 20
 # A file's time comes from a clock that may lag by a tick.
 _TICK_NS = 10**7
@@ -59,18 +56,22 @@ class SideEffects:
         """Note the names in the listed folders, and keep the files that the command may replace or remove."""
         for folder in set(self.listed.copy()) - self._names_before.keys():
             self._names_before[folder] = names_in(folder)
-        named = named_files(words)
-        programs = set(map(os.path.basename, _words_in(words)))
-        at_risk = set(filter(None, map(absolute, self.read)))
-        if programs & _REMOVERS:
-            at_risk |= named
-            self._folders_at_risk.update(filter(is_folder, _named_paths(words)))
-        for path in at_risk:
-            self._keep(path, is_named=path in named, may_link=programs.isdisjoint(_COMPRESSORS))
+        line = CommandLine(words)
+        removed = line.removed()
+        named = line.files() | removed
+        may_link = not line.may_compress()
+        for path in {*filter(None, map(absolute, self.read)), *removed}:
+            self._keep(path, is_named=path in named, may_link=may_link)
+        for folder in filter(is_folder, removed):
+            for path in tree(folder):
+                if is_folder(path):
+                    self._folders_at_risk.add(path)
+                else:
+                    self._keep(path, is_named=True, may_link=may_link, prefers_link=may_link)
         self.listed.clear()
         self.read.clear()
 
-    def _keep(self, path: str, *, is_named: bool, may_link: bool) -> None:
+    def _keep(self, path: str, *, is_named: bool, may_link: bool, prefers_link: bool = False) -> None:
         history = self._history
         status = status_of(path)
         if status is None or not stat.S_ISREG(status.st_mode) or path in history.busy:
@@ -78,7 +79,7 @@ class SideEffects:
         is_temporary = status.st_mtime_ns >= self._began and not path.startswith(("/proc/", "/sys/"))
         if (is_named or is_temporary) and not history.since(path, history.moment):
             limit = MAX_COPIED_IN_PLACE if is_named or not may_link else _MAX_ALWAYS_COPIED
-            is_copied = status.st_size <= limit
+            is_copied = status.st_size <= limit and not (prefers_link and history.kept.can_link(status))
             if not is_copied and not (may_link and history.kept.can_link(status)):
                 return
             history.before_change(path, How.EDIT if is_copied else How.UNLINK, status)  # A link outlasts `rm *.tmp`.
@@ -109,13 +110,27 @@ class SideEffects:
         self._folders_at_risk.clear()
         made = self._recent_misses()
         for folder, names in self._names_before.items():
-            made += [os.path.join(folder, name) for name in names_in(folder) - names]
+            names_now = names_in(folder)
+            made += [os.path.join(folder, name) for name in names_now - names]
+            gone = [os.path.join(folder, name) for name in sorted(names - names_now)]
+            lost = [path for path in gone if path not in history.befores]
+            if lost:
+                self._ledger.add_later("removed unseen", lost[0])
         for path in made:
             if self._is_unexplained(path):
                 self._caches.note_made(path, set_up)
                 self._note_made(path, history.moment)
         self._kept.clear()
         self._names_before.clear()
+
+    def tell_of_losses(self) -> None:
+        """Say that this restart can't be shown a folder as the first start has listed it."""
+        for (path,) in self._ledger.rows_of("removed unseen"):
+            message = (
+                f"WARNING: a command of the set-up has removed {shown(path)}, and no copy was kept. The set-up had "
+                "listed that folder before, so the restart may go another way. Check what it does with that listing."
+            )
+            events.inexact("files", message, once="removed unseen")
 
     def before_training(self, moment: int) -> None:
         """Record what the set-up has missed, such as a best model that a command will copy into place."""
@@ -144,21 +159,6 @@ class SideEffects:
         self._history.add(path, ABSENT, moment=moment)
         self._history.note_others(path)
         self._history.seal(path, status_of(path))
-
-
-def named_files(words: object) -> set[str]:
-    """Return the existing files that a command line names."""
-    return set(filter(is_file, _named_paths(words)))
-
-
-def _named_paths(words: object) -> set[str]:
-    return set(filter(None, map(absolute, _words_in(words))))
-
-
-def _words_in(words: object) -> set[str]:
-    parts = words if isinstance(words, (list, tuple)) else [words]
-    texts = [os.fsdecode(part) for part in parts if isinstance(part, (str, bytes, os.PathLike))]
-    return {*texts, *_WORD.findall(" ".join(texts))}
 
 
 def names_in(folder: str) -> set[str]:

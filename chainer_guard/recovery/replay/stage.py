@@ -19,7 +19,7 @@ class Stage:
     """Gives each path a *location*, which is the real file that stands for it, or None if it doesn't exist.
 
     A location is the path itself, a kept copy, or a *draft* in the stage's folder. Only drafts are ever written to.
-    Once the script has forked, each process has a copy of the stage, and a log keeps the copies alike.
+    Once the script has workers, each process has a copy of the stage, and a log keeps the copies alike.
     """
 
     def __init__(self, history: FileHistory, folder: Path, orders: dict[str, list[str]]) -> None:
@@ -34,7 +34,7 @@ class Stage:
         self._left_by_children: dict[str, str] = {}
         """Where to find the files that a command's children had left, and that later ones have overwritten."""
         self.workers: list[int] = []
-        """The ids of the processes that the script has forked on the stage."""
+        """The ids of the processes that the script has started on the stage."""
         self.has_ended = False
         """Whether a worker has learnt that the script has left the stage."""
         self._log: SharedLog | None = None
@@ -62,11 +62,18 @@ class Stage:
 
     # Sharing it with workers.
 
-    def share(self) -> None:
-        """Get ready for a fork."""
+    def share(self) -> int:
+        """Get ready for a new worker, and return the place in the log from which that has to read."""
         if self._log is None:
             self._log = SharedLog(f"{self._folder}/log")
             self._log.create()
+        return self._log.position
+
+    def join(self, position: int) -> None:
+        """Begin a worker's copy. Another thread may have been in mid-turn at the fork, so its rows are heard again."""
+        assert self._log is not None
+        self._log.position = position
+        self._news.clear()
 
     @contextlib.contextmanager
     def turn(self, used_caches: dict[int, None]) -> Iterator[None]:

@@ -10,10 +10,10 @@ from ...core.patches import Patch, Stock
 from ...core.rundir import journal, outputs
 from ...core.rundir.paths import RunPaths
 from ...core.rundir.supervision import Supervision
-from . import clock, commands, file_calls, forks, inputs, interception, libraries, stdin
+from . import clock, commands, file_calls, forks, inputs, interception, libraries, stdin, studies
 from .entropy import EntropySource
 from .restart import Restart
-from .script_files import ScriptFiles
+from .script_files import ScriptFiles, shared_folders
 
 
 def install(paths: RunPaths, supervision: Supervision, seeds: EntropySource, command: str, *, is_rank: bool) -> None:
@@ -23,12 +23,12 @@ def install(paths: RunPaths, supervision: Supervision, seeds: EntropySource, com
     shown no caches.
     """
     journal.keep_console()
-    restart = Restart(paths, supervision, may_relaunch=not is_rank)
+    restart = Restart.open(paths, supervision, may_relaunch=not is_rank)
     outputs.tracker = restart
     if restart.ledger.rows_of("study"):
         # The study's database has the earlier trials, so a sampler that repeated its draws would repeat those.
         seeds.vary("optuna", len(restart.ledger.rows_of("study")))
-    files = ScriptFiles(restart, str(supervision.directory))
+    files = ScriptFiles(restart, str(supervision.directory), shared_folders())
     standard_input = stdin.StandardInput(restart.ledger, paths.replay / "stdin", command)
     clock.install(restart.clock)
     inputs.install(restart.inputs)
@@ -36,8 +36,22 @@ def install(paths: RunPaths, supervision: Supervision, seeds: EntropySource, com
     commands.install(restart.commands)
     file_calls.install(files, standard_input)
     libraries.install(files)
-    forks.install(files)
+    forks.Forks(files).install()
+    studies.install(restart)
     _follow_to_the_end(restart)
+
+
+def join(copy: bytes) -> None:
+    """Make a spawned process one of the script's workers. `copy` is what `forks.py` has sent it."""
+    import pickle  # Only a spawned worker needs it.
+
+    interception.deactivate()
+    files = ScriptFiles(*pickle.loads(copy))
+    file_calls.install(files, None)
+    libraries.install(files)
+    workers = forks.Forks(files)
+    workers.install()
+    workers.begin_worker(is_scripts=True)
 
 
 def _follow_to_the_end(restart: Restart) -> None:

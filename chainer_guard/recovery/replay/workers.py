@@ -1,4 +1,4 @@
-"""Records what the script's forked workers do to files, as a `multiprocessing.Pool` that prepares data does.
+"""Records what the script's workers do to files, as a `multiprocessing.Pool` that prepares data does.
 
 Only the script's own process writes the history. So before a worker changes a path, it keeps the old contents and
 sends a *report* of what the path was. The script takes the reports in before its own next change or moment, and a
@@ -9,16 +9,17 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import mmap
 import os
+import posix
 import shutil
 import stat
 import time
 from pathlib import Path
 from typing import Iterable, NamedTuple
 
+from ...core.rundir import events
 from .caches import Caches, Miss
-from .databases import database_signature
+from .databases import Databases, database_signature
 from .history import ABSENT, FILE, FOLDER, LINK, LOST, MAX_COPIED_IN_PLACE, PREFIX, FileHistory, How
 from .kept import KeptFiles
 from .ledger import Ledger
@@ -48,12 +49,25 @@ class Workers:
     """Takes the workers' reports into the history."""
 
     def __init__(
-        self, folder: Path, ledger: Ledger, history: FileHistory, caches: Caches, trainings: RecordedTrainings
+        self,
+        folder: Path,
+        ledger: Ledger,
+        history: FileHistory,
+        caches: Caches,
+        trainings: RecordedTrainings,
+        databases: Databases,
     ) -> None:
         self.folder = folder
         self.log = SharedLog(str(folder / "reports"))
-        self.moments_made = memoryview(mmap.mmap(-1, 8)).cast("Q")
-        """One counter in shared memory, by which a worker knows that it has to describe each path again."""
+        self._counter = str(folder / "moments")
+        """A file that grows with each moment, by which a worker knows that it has to describe each path again."""
+        self._databases = databases
+        self._has_unseen = bool(ledger.rows_of("spawned"))
+        self._ran_in_training: dict[int, str] = dict(ledger.rows_of("worker ran"))
+        """A program that a worker has run after each moment of a training."""
+        self._ran_in_set_ups: set[int] = set()
+        self._earlier_set_ups: list[list[int]] = []
+        """The set-ups in which the workers of earlier starts have run commands."""
         self._ledger = ledger
         self._history = history
         self._caches = caches
@@ -63,10 +77,41 @@ class Workers:
         """The paths that each worker may still be writing."""
         self._appending_set_up = -1
 
-    def before_fork(self) -> None:
+    def before_starting(self) -> None:
         with contextlib.suppress(OSError):  # The disk is full, which the ledger reports.
             self.log.create()
             self._may_have_reports = True
+            os.close(posix.open(self._counter, os.O_WRONLY | os.O_CREAT, 0o600))
+
+    def moments_made(self) -> int:
+        status = status_of(self._counter)
+        return 0 if status is None else status.st_size
+
+    def note_unseen(self) -> None:
+        """Note that a worker starts without the guard, so that its files are out of our sight."""
+        if not self._has_unseen:
+            self._has_unseen = True
+            self._ledger.add("spawned")
+
+    def tell_of_unseen(self) -> None:
+        if self._has_unseen:
+            message = (
+                "WARNING: the script has spawned workers without the guard, as after it replaced PYTHONPATH. What they "
+                "do to files can't be seen or undone. If they write files, check those for repeated rows."
+            )
+            events.inexact("files", message, once=message)
+
+    def note_return(self, moment: int) -> None:
+        """Name the workers' doings that can't be undone, because a training goes back to a moment."""
+        self.tell_of_unseen()
+        for since in [each for each in self._ran_in_training if each >= moment]:
+            _tell_of_repeat(self._ran_in_training.pop(since))
+
+    def expect_output(self, outputs: dict[str, How]) -> None:
+        """Record the files into which a training's command is about to be redirected. The next moment seals them."""
+        for path, how in outputs.items():
+            self._history.before_change(path, how, status_of(path))
+            self._unsealed[os.getpid()].add(path)
 
     def take_what_was_left(self) -> None:
         """Take in the reports of the last start's workers. The files that they hadn't closed may be incomplete."""
@@ -74,8 +119,10 @@ class Workers:
             self._read_log()
             self._ledger.read_again()
             self._unsealed.clear()
+            self._ran_in_set_ups.clear()
             self._may_have_reports = False
             shutil.rmtree(self.folder, ignore_errors=True)
+        self._earlier_set_ups = self._ledger.rows_of("worker ran in set-up")
 
     def take_reports(self) -> None:
         if not self._may_have_reports:
@@ -99,17 +146,37 @@ class Workers:
                     self._unsealed[pid].difference_update(paths)
                     self._seal(paths)
                 elif kind == "database":
-                    self._ledger.add_later("worker's database", *values)
+                    self._databases.note_workers(*values)
+                elif kind == "command":
+                    self._take_command(*values)
                 else:
                     self._disown(values)
             self._ledger.flush()
             self.log.clear()
 
+    @property
+    def _is_training(self) -> bool:
+        newest = self._trainings.by_name.get(self._trainings.newest)
+        return newest is not None and not newest.is_finished
+
+    def _take_command(self, program: str, is_on_stage: bool) -> None:
+        set_up = len(self._trainings.by_name)
+        if is_on_stage:
+            _tell_of_repeat(program)
+        elif self._is_training:
+            if self._history.moment not in self._ran_in_training:
+                self._ran_in_training[self._history.moment] = program
+                self._ledger.add_later("worker ran", self._history.moment, program)
+        elif set_up not in self._ran_in_set_ups:
+            self._ran_in_set_ups.add(set_up)
+            self._ledger.add_later("worker ran in set-up", set_up)
+            if [set_up] in self._earlier_set_ups:
+                _tell_of_repeat(program)
+
     def _take(self, report: Report) -> None:
         history = self._history
         path = report.path
-        newest = self._trainings.by_name.get(self._trainings.newest)
-        is_training = newest is not None and not newest.is_finished
+        is_training = self._is_training
         if report.miss is not None:
             self._caches.misses.setdefault(path, Miss(*report.miss)._replace(generators=None))
         self._caches.note_made(path, None if is_training else report.set_up)
@@ -152,7 +219,9 @@ class Workers:
 
     def seal(self) -> None:
         """Note how the workers have left their files, before a moment or a return to one."""
-        self.moments_made[0] += 1
+        if self._may_have_reports:
+            with contextlib.suppress(OSError):  # The disk is full, which the ledger reports.
+                posix.truncate(self._counter, self.moments_made() + 1)
         while self._unsealed:
             self._seal(self._unsealed.popitem()[1])
 
@@ -161,6 +230,14 @@ class Workers:
             is_open_elsewhere = any(path in others for others in self._unsealed.values())
             if path in self._history.befores and not is_open_elsewhere:
                 self._history.seal(path, status_of(path))
+
+
+def _tell_of_repeat(program: str) -> None:
+    message = (
+        f"WARNING: a worker has run `{program}`, and runs it again after the fault. What a command does to files can't "
+        "be undone, so check any file that it adds to."
+    )
+    events.inexact("files", message, once="a worker's command")
 
 
 class WorkerReporter:
@@ -187,8 +264,9 @@ class WorkerReporter:
                 kept.separate_from(status)
         if self._has_stopped:
             return
-        if self._described_at != self._moments_made[0]:
-            self._described_at = self._moments_made[0]
+        moments_made = self._moments_made()
+        if self._described_at != moments_made:
+            self._described_at = moments_made
             self._described.clear()
         report = Report(path, os.getpid(), how is How.APPEND, self._forked_at, self._set_up, miss)
         known = self._described.get(path)
@@ -205,6 +283,10 @@ class WorkerReporter:
         if path not in self._databases and not self._has_stopped:
             self._databases.add(path)
             self._send("database", [path, database_signature(path)])
+
+    def before_command(self, program: str, *, is_on_stage: bool) -> None:
+        if not self._has_stopped:
+            self._send("command", [program, is_on_stage])
 
     def note_open(self, still_open: Iterable[str]) -> None:
         """Report that all other files are complete, so that a restart may keep those of a cache."""

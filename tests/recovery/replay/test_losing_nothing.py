@@ -102,6 +102,8 @@ def test_a_run_that_goes_elsewhere_is_not_finished(folder):
 
 
 CACHES = """
+import pathlib
+
 def slowly(name):
     mishaps.note("built", name)
     time.sleep(0.6)
@@ -110,7 +112,7 @@ if not os.path.exists("features.npy"):
     slowly("features")
     numpy.save("features.npy", numpy.random.rand(3))
 features = numpy.load("features.npy")
-if not glob.glob("shards/*.npy"):
+if not any(pathlib.Path("shards").glob("*.npy")):
     slowly("shards")
     os.mkdir("shards")
     numpy.save("shards/1.npy", features)
@@ -181,18 +183,19 @@ def insert():
     with sqlite3.connect("log.db") as database:
         database.execute("create table if not exists steps (step)")
 
-seen = [os.path.isdir("out"), os.path.exists("old")]
-os.system("rm -r out; mv old older; echo a > a.txt")
+seen = [os.listdir("out"), os.path.exists("old"), glob.glob("*.tmp")]
+os.system("rm -r out *.tmp; mv old older; echo a > a.txt")
 os.mkdir("out")
 open("old", "w").close()
 seen += [open("a.txt").read(), os.system("gzip *.txt")]
 del sys.modules["__main__"].__file__  # The spawned worker needn't load this script.
-for method, target in (("fork", insert), ("spawn", int)):
-    worker = multiprocessing.get_context(method).Process(target=target)
+append = "print('row', file=open('rows', 'a'))"
+for method, *task in (("fork", insert), ("fork", os.system, ["true"]), ("spawn", exec, [append])):
+    worker = multiprocessing.get_context(method).Process(None, task[0], None, *task[1:])
     worker.start()
     worker.join()
 mishaps.strike("prepared")
-train()
+train(after_step=lambda _, step: os.system(f"echo {step} >> steps"))
 print(seen)
 """
 
@@ -202,9 +205,11 @@ def test_what_commands_remove_is_seen_and_what_workers_hide_is_told(folder):
     folder.write("unseen.py", OPENING + OUT_OF_SIGHT)
     folder.write("out/model", "")
     folder.write("old", "")
-    result = folder.run("unseen.py", faults="prepared:kill")
-    assert folder.fired and result.stdout == "[True, True, 'a\\n', 0]\n"
-    assert "the database log.db can't be put back" in result.stderr and "aren't forked" in result.stderr
+    folder.write("a.tmp", "")
+    result = folder.run("unseen.py", faults="prepared:kill 3:kill")
+    assert len(folder.fired) == 2 and result.stdout == "[['model'], True, ['a.tmp'], 'a\\n', 0]\n"
+    assert folder.text("rows") == "row\n" and folder.text("steps").split() == list("012345")
+    assert "the database log.db can't be put back" in result.stderr and "has run `true`" in result.stderr
     assert result.stderr.endswith("NOT exact\n")
 
 
@@ -216,21 +221,20 @@ def objective(trial):
     train(f"trial{trial.number}.", steps=2)
     return 0
 
-study = optuna.create_study(storage=sys.argv[1] or None, study_name="study", load_if_exists=True)
+study = optuna.create_study(storage=sys.argv[1] or None, study_name="study")
 study.optimize(objective, n_trials=2)
 print(*(trial.params["rate"] for trial in study.trials))
 """
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("storage", "trials", "status"), [("", 2, 0), ("sqlite:///study.db", 4, 1)])
-def test_a_study_does_not_repeat_its_trials(folder, storage, trials, status):
+@pytest.mark.parametrize("storage", ["", "sqlite:///study.db"])
+def test_a_study_does_not_repeat_its_trials(folder, storage):
     pytest.importorskip("optuna")
     folder.write("study.py", OPENING + STUDY)
-    result = folder.run("study.py", storage, faults="trial1.1:kill", check=False)
-    assert folder.fired and (len(set(result.stdout.split())), result.returncode) == (trials, status)
-    if storage:  # The interrupted trial was never resumed, so the run isn't finished.
-        assert all(words in result.stderr for words in ("database study.db", "NOT finished", "enqueue_trial"))
+    result = folder.run("study.py", storage, faults="trial1.1:kill")
+    assert folder.fired and len(set(result.stdout.split())) == len(result.stdout.split()) == 2
+    assert ("database study.db" in result.stderr) == bool(storage)
 
 
 BOARD = """
