@@ -144,8 +144,8 @@ class Commands:
         """Return whether a training has started a command since a moment."""
         return any(moment >= since for moment in self._ran_in_training)
 
-    def note_return(self, moment: int, set_up: int) -> None:
-        """Note that a training goes back to a moment, so that all the commands since then will run again."""
+    def note_return(self, moment: int, set_up: int) -> list[str]:
+        """Note that a training goes back to a moment. Return programs that have run since, and so will run again."""
         for command in list(self._recorded.values()):
             if command.set_up >= set_up:
                 self._forget(command)
@@ -156,6 +156,7 @@ class Commands:
                 "can't be undone, so check any file that it adds to."
             )
             events.warning(message, once=message)
+        return sorted(programs)
 
     def _forget(self, command: CommandRecord) -> None:
         del self._recorded[command.number]

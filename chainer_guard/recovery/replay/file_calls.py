@@ -96,6 +96,7 @@ class _Opens:
             raise
         if not files.restart.is_training:
             files.note_read(file)
+        files.note_read_in_background(file)
         if type(file) is str and file == "/dev/stdin" and self._standard_input is not None:
             self._standard_input.attach(opened)
         return opened

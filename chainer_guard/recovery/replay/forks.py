@@ -43,8 +43,32 @@ class Forks:
 
     def install(self) -> None:
         parts = [wrap(f"{module}:get_preparation_data", self._spawning) for module in SPAWNING_MODULES]
-        Patch("spawned workers", True, parts).install()
+        parts.append(interception.intercept("os:system", self._system, in_workers=True))
+        parts.append(wrap("subprocess:Popen._execute_child", self._starting_command))
+        Patch("workers", True, parts).install()
         os.register_at_fork(before=self._before_fork, after_in_child=self._after_fork)
+
+    def _system(self, stock: Stock, /, command: Any) -> Any:
+        self._before_command(command)
+        return stock(command)
+
+    def _starting_command(self, stock: Stock) -> Stock:
+        def execute_child(process: object, words: Any, *rest: Any) -> None:
+            if _is_scripts_command(sys._getframe(1)):
+                self._before_command(words)
+            stock(process, words, *rest)
+
+        return execute_child
+
+    def _before_command(self, words: object) -> None:
+        if not interception.is_in_worker:
+            return
+        with interception.lock:
+            stage = self._restart.stage
+            if stage is not None:
+                stage.lend_drafts()
+            if self._files.reporter is not None:
+                self._files.reporter.before_command(program_of(words), is_on_stage=stage is not None)
 
     def _spawning(self, stock: Stock) -> Stock:
         def get_preparation_data(name: str, *arguments: Any, **options: Any) -> Any:
@@ -130,6 +154,15 @@ class Forks:
             yield
 
 
+def _is_scripts_command(frame: FrameType | None) -> bool:
+    """Return whether the script is calling `subprocess`. A library's command, such as `uname`, is its own affair."""
+    while frame is not None and (
+        interception.is_guards(frame) or interception.module_of(frame) in ("subprocess", "os")
+    ):
+        frame = frame.f_back
+    return interception.is_scripts(frame)
+
+
 def _watch_worker(files: ScriptFiles) -> None:
     def stepping(stock: Stock) -> Stock:
         def update(*arguments: Any, **options: Any) -> Any:
@@ -140,32 +173,4 @@ def _watch_worker(files: ScriptFiles) -> None:
 
         return update
 
-    def system(stock: Stock) -> Stock:
-        def start(command: Any) -> Any:
-            _before_command(files, command)
-            return stock(command)
-
-        return start
-
-    def execute_child(stock: Stock) -> Stock:
-        def start(process: object, words: Any, *rest: Any) -> Any:
-            _before_command(files, words)
-            return stock(process, words, *rest)
-
-        return start
-
-    parts = [
-        wrap("chainer.optimizer:GradientMethod.update", stepping),
-        wrap("os:system", system),
-        wrap("subprocess:Popen._execute_child", execute_child),
-    ]
-    Patch("a worker's steps and commands", True, parts).install()
-
-
-def _before_command(files: ScriptFiles, words: object) -> None:
-    with interception.lock:
-        stage = files.restart.stage
-        if stage is not None:
-            stage.lend_drafts()
-        if files.reporter is not None:
-            files.reporter.before_command(program_of(words), is_on_stage=stage is not None)
+    Patch("a worker's steps", True, [wrap("chainer.optimizer:GradientMethod.update", stepping)]).install()

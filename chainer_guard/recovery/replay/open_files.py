@@ -116,7 +116,7 @@ class OpenFiles:
         return (each for each in list(self._files) if each.has_descriptor())
 
     def leave_to_the_script(self) -> None:
-        """Forget the files that a fork has inherited. Call this in the fork."""
+        """Forget the script's files and the other workers' reports. Call this in a worker."""
         self.batch.folders.clear()
         self.batch.paths.clear()
         self._files.clear()

@@ -507,8 +507,7 @@ class Restart(outputs.Tracker):
     def _resume(self, moment: Moment | None) -> None:
         self._write("resumed", self._current)
         if moment is not None:
-            self.commands.note_return(moment.number, self.set_up)
-            self.workers.note_return(moment.number)
+            self._note_return(moment)
         if self.stage is not None:
             self._arrive_at(moment)
         elif moment is not None and self._changed_off_the_record is not None:
@@ -519,6 +518,13 @@ class Restart(outputs.Tracker):
         if moment is None and beginning is not None and self.history.changed_since(beginning.number):
             message = "WARNING: the script's files can't be put back to this step, so its logs may repeat rows."
             events.inexact("files", message)
+
+    def _note_return(self, moment: Moment) -> None:
+        """Name what commands and workers may have done since a moment, and what we can't undo."""
+        programs = self.commands.note_return(moment.number, self.set_up)
+        if programs:
+            self.side_effects.tell_of_redone(programs[0], moment.true_time)
+        self.workers.note_return(moment.number)
 
     def moment(self, iteration: int, *, is_saved: bool) -> Moment | None:
         if self._is_nested:
@@ -543,9 +549,9 @@ class Restart(outputs.Tracker):
         with interception.lock:
             if self.stage is not None or not isinstance(saved, Moment) or not self.history.knows(saved.number):
                 return
-            self.commands.note_return(saved.number, self.set_up)
+            self.open_files.catch_up()
+            self._note_return(saved)
             self.moments.roll_back(moving.translated(saved, self.ledger))
-            self.workers.note_return(saved.number)
             self.databases.note_roll_back(saved.number)
 
     def end(self, iteration: int) -> None:

@@ -63,6 +63,7 @@ class ScriptFiles:
         self.run_directory = os.path.realpath(run_directory) + "/"
         self.untracked = untracked
         self._libraries_temporary: collections.deque[str] = collections.deque(maxlen=64)
+        self._read_in_background: collections.deque[object] = collections.deque(maxlen=8)
         self._main_thread = threading.get_ident()
         self._listed: dict[str, int] = {}
         self._appending_set_up = -1
@@ -247,7 +248,9 @@ class ScriptFiles:
             if status is not None and not stat.S_ISREG(status.st_mode):
                 forget_links()
             if self.reporter is not None:
-                self.reporter.before_change(path, how, status, restart.caches.misses.pop(path, None))
+                self.reporter.before_change(
+                    path, how, status, restart.caches.misses.pop(path, None), self._has_just_read(path)
+                )
             return
         if not restart.may_train:
             restart.note_activity(interception.responsible(interception.direct_caller()))
@@ -262,6 +265,16 @@ class ScriptFiles:
         self._history.before_change(path, how, status)
         if how is not How.APPEND and self.is_in_background():
             self._history.note_background(path)
+            if self._has_just_read(path):
+                self._history.note_others(path)
+
+    def note_read_in_background(self, file: object) -> None:
+        """Remember what another thread or a worker reads. If it then rewrites the file, that can't just stay."""
+        if interception.is_in_worker or self.is_in_background():
+            self._read_in_background.append(file)
+
+    def _has_just_read(self, path: str) -> bool:
+        return path in map(absolute, self._read_in_background.copy())
 
     def is_in_background(self) -> bool:
         return threading.get_ident() != self._main_thread and self.restart.is_training

@@ -15,18 +15,21 @@ import itertools
 import os
 import stat
 import time
+from typing import Iterator
 
 from ...core.rundir import events
 from .caches import Caches
 from .command_lines import CommandLine
 from .history import ABSENT, FOLDER, MAX_COPIED_IN_PLACE, Before, FileHistory, How, Signature
 from .ledger import Ledger
-from .locations import absolute, is_folder, shown, status_of, tree
+from .locations import absolute, is_file, is_folder, shown, status_of, tree
 
 # This many of the latest paths of each kind are looked at. A set-up that reads more is loading its samples.
 _RECENT_PATHS = 100
 # A file up to this size is copied rather than linked, since a command may change it in place.
 _MAX_ALWAYS_COPIED = 1 << 20
+# After a fault, this many of the project's files are searched for what a redone command has changed.
+_MAX_SEARCHED = 100_000
 # A file's time comes from a clock that may lag by a tick.
 _TICK_NS = 10**7
 
@@ -44,24 +47,30 @@ class SideEffects:
         self._ledger = ledger
         self._history = history
         self._caches = caches
+        self._project = os.getcwd()
         self._began = time.time_ns() - _TICK_NS
         self._names_before: dict[str, set[str]] = {}
         self._folders_at_risk: set[str] = set()
         """The folders that a running command may remove."""
         self._kept: dict[str, tuple[list[Before], Signature]] = {}
         """The history's notes on each file that was kept before a command, and how the file was then."""
+        self._not_kept: dict[str, Signature] = {}
+        """How the other files that the set-up has read were before a command."""
         self._missed_by_moment: dict[int, list[str]] = dict(ledger.rows_of("still missing"))
 
     def before_command(self, words: object) -> None:
         """Note the names in the listed folders, and keep the files that the command may replace or remove."""
         for folder in set(self.listed.copy()) - self._names_before.keys():
             self._names_before[folder] = names_in(folder)
+        history = self._history
         line = CommandLine(words)
         removed = line.removed()
         named = line.files() | removed
         may_link = not line.may_compress()
         for path in {*filter(None, map(absolute, self.read)), *removed}:
             self._keep(path, is_named=path in named, may_link=may_link)
+            if is_file(path) and not path.startswith(("/proc/", "/sys/")) and path not in history.befores:
+                self._not_kept[path] = Signature.of(status_of(path))
         for folder in filter(is_folder, removed):
             for path in tree(folder):
                 if is_folder(path):
@@ -108,6 +117,10 @@ class SideEffects:
                 history.note_others(folder)
                 history.seal(folder, None)
         self._folders_at_risk.clear()
+        for path, signature in self._not_kept.items():
+            if path not in history.befores and Signature.of(status_of(path)) != signature:
+                self._ledger.add_later("changed unseen", path)
+        self._not_kept.clear()
         made = self._recent_misses()
         for folder, names in self._names_before.items():
             names_now = names_in(folder)
@@ -115,7 +128,7 @@ class SideEffects:
             gone = [os.path.join(folder, name) for name in sorted(names - names_now)]
             lost = [path for path in gone if path not in history.befores]
             if lost:
-                self._ledger.add_later("removed unseen", lost[0])
+                self._ledger.add_later("changed unseen", lost[0])
         for path in made:
             if self._is_unexplained(path):
                 self._caches.note_made(path, set_up)
@@ -124,13 +137,38 @@ class SideEffects:
         self._names_before.clear()
 
     def tell_of_losses(self) -> None:
-        """Say that this restart can't be shown a folder as the first start has listed it."""
-        for (path,) in self._ledger.rows_of("removed unseen"):
+        """Say that this restart can't be shown a file as the first start saw it."""
+        for (path,) in self._ledger.rows_of("changed unseen"):
             message = (
-                f"WARNING: a command of the set-up has removed {shown(path)}, and no copy was kept. The set-up had "
-                "listed that folder before, so the restart may go another way. Check what it does with that listing."
+                f"WARNING: a command of the set-up has changed or removed {shown(path)}, and no copy was kept. The "
+                "set-up had read or listed it before, so the restart may have seen something else than the first start."
             )
-            events.inexact("files", message, once="removed unseen")
+            events.inexact("files", message, once="changed unseen")
+
+    def tell_of_redone(self, program: str, since_ns: int) -> None:
+        """Name a file that a command in a redone step may have changed, unless the project's folder shows none."""
+        outputs = {Signature.of(status_of(os.path.realpath(f"/proc/self/fd/{each}"))) for each in (1, 2)}
+        for count, path in enumerate(self._project_files()):
+            status = status_of(path)
+            if status is None or path in self._history.befores or Signature.of(status) in outputs:
+                continue
+            if status.st_mtime_ns > since_ns - _TICK_NS:
+                doubt = f"{shown(path)} has changed since the saved step, and may hold some steps' results twice"
+            elif count > _MAX_SEARCHED:
+                doubt = "the project has too many files to see whether it has changed any"
+            else:
+                continue
+            message = f"WARNING: the steps that are redone have run `{program}`, which can't be undone: {doubt}."
+            events.inexact("files", message, once=message)
+            return
+
+    def _project_files(self) -> Iterator[str]:
+        for folder, folders, names in os.walk(self._project):
+            if os.path.exists(f"{folder}/.replay"):  # It is a run directory.
+                folders.clear()
+                continue
+            folders[:] = [name for name in folders if name[0] != "." and name != "__pycache__"]
+            yield from (f"{folder}/{name}" for name in names)
 
     def before_training(self, moment: int) -> None:
         """Record what the set-up has missed, such as a best model that a command will copy into place."""

@@ -33,10 +33,10 @@ def install(paths: RunPaths, supervision: Supervision, seeds: EntropySource, com
     clock.install(restart.clock)
     inputs.install(restart.inputs)
     stdin.install(standard_input, restart.inputs)
+    forks.Forks(files).install()  # Before `commands`, whose functions have to be the ones that the script calls.
     commands.install(restart.commands)
     file_calls.install(files, standard_input)
     libraries.install(files)
-    forks.Forks(files).install()
     studies.install(restart)
     _follow_to_the_end(restart)
 
@@ -47,6 +47,7 @@ def join(copy: bytes) -> None:
 
     interception.deactivate()
     files = ScriptFiles(*pickle.loads(copy))
+    files.restart.open_files.leave_to_the_script()
     file_calls.install(files, None)
     libraries.install(files)
     workers = forks.Forks(files)

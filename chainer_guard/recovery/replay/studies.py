@@ -69,22 +69,39 @@ class _Studies:
         numbers = {number for call, number in self._ledger.rows_of("trial") if call == self._calls}
         if not numbers:
             return 0
-        numbers -= {number for call, number in self._ledger.rows_of("trial replaced") if call == self._calls}
         study.sampler.reseed_rng()  # With a seed of the script's, it would propose the first trials again.
         trials = [trial for trial in study.trials if trial.number in numbers]
-        is_last_call = self._ledger.rows_of("trial")[-1][0] == self._calls
-        if is_last_call and self._restart.trainings.owed and trials and trials[-1].state.name == "FAIL":
-            # An exception has ended the script. Optuna never reopens a trial, so its values get a new one.
-            failed = trials.pop()
-            study.enqueue_trial(failed.params)
-            self._write("trial replaced", self._calls, failed.number)
         ended = [trial for trial in trials if trial.state.is_finished()]
         for trial in ended:
+            if self._has_ended_the_script(trial):
+                self._complete(trial, study, objective)
+                continue
             with contextlib.suppress(Exception):  # The study has the outcome, such as having been pruned.
                 objective(_stand_in(trial, study))
         if trials and not trials[-1].state.is_finished():
             self._interrupted_id = trials[-1]._trial_id
         return len(ended)
+
+    def _has_ended_the_script(self, trial: Any) -> bool:
+        key = [self._calls, trial.number]
+        is_last = self._ledger.rows_of("trial")[-1] == key and key not in self._ledger.rows_of("trial completed")
+        return is_last and trial.state.name == "FAIL" and bool(self._restart.trainings.interrupted)
+
+    def _complete(self, failed: Any, study: Any, objective: Callable[[Any], Any]) -> None:
+        """Finish a failed trial's training. Optuna never reopens a trial, so the result is stored as a new one."""
+        import optuna
+
+        stand_in = _stand_in(failed, study)
+        result = objective(stand_in)
+        values = list(result) if isinstance(result, (list, tuple)) else [result]
+        completed = optuna.trial.create_trial(
+            params=failed.params,
+            distributions=failed.distributions,
+            user_attrs=stand_in.user_attrs,
+            values=[float(value) for value in values],
+        )
+        study.add_trial(completed)
+        self._write("trial completed", self._calls, failed.number)
 
     def asking(self, stock: Stock) -> Stock:
         def ask(study: Any, *arguments: Any, **options: Any) -> Any:

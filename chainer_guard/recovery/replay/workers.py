@@ -39,6 +39,8 @@ class Report(NamedTuple):
     set_up: int
     miss: Miss | None
     """The question by which the worker has found the path missing, if it has asked."""
+    has_read: bool
+    """Whether the worker has just read the file, so that the new contents may build on the old."""
     kind: str = ""
     """What the path is, as in a `Before`. It is empty if the worker has told that since the newest moment."""
     length: int = 0
@@ -108,7 +110,7 @@ class Workers:
             _tell_of_repeat(self._ran_in_training.pop(since))
 
     def expect_output(self, outputs: dict[str, How]) -> None:
-        """Record the files into which a training's command is about to be redirected. The next moment seals them."""
+        """Record the files that a training's command is about to change. The next moment seals them."""
         for path, how in outputs.items():
             self._history.before_change(path, how, status_of(path))
             self._unsealed[os.getpid()].add(path)
@@ -187,7 +189,7 @@ class Workers:
         self._unsealed[report.pid].add(path)
         # A worker that has outlived a snapshot may be finishing an earlier step's work, which no redone step repeats.
         if is_training and report.forked_at < history.moment and path in history.befores:
-            if report.appends:
+            if report.appends or report.has_read:
                 history.note_others(path)
             else:
                 history.note_background(path)
@@ -258,7 +260,9 @@ class WorkerReporter:
         self._databases: set[str] = set()
         self._has_stopped = False
 
-    def before_change(self, path: str, how: How, status: os.stat_result | None, miss: Miss | None) -> None:
+    def before_change(
+        self, path: str, how: How, status: os.stat_result | None, miss: Miss | None, has_read: bool
+    ) -> None:
         for kept in (self._kept, self._scripts_kept):
             if status is not None and how in (How.EMPTY, How.EDIT) and kept.is_linked_to(status):
                 kept.separate_from(status)
@@ -268,7 +272,7 @@ class WorkerReporter:
         if self._described_at != moments_made:
             self._described_at = moments_made
             self._described.clear()
-        report = Report(path, os.getpid(), how is How.APPEND, self._forked_at, self._set_up, miss)
+        report = Report(path, os.getpid(), how is How.APPEND, self._forked_at, self._set_up, miss, has_read)
         known = self._described.get(path)
         if known is None or (known == PREFIX and how is not How.APPEND):
             kind, length, detail = self._describe(path, how, status)
