@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import weakref
 from types import ModuleType
 from typing import Any, Callable
 
@@ -20,8 +19,6 @@ _PAIRED_METHODS = ("forward", "backward", "update_core", "update_one", "init_sta
 
 # The device that Chainer gets when it asks for a GPU, as `concat_examples(batch, 0)` does. It equals the CPU.
 _IN_PLACE_OF_GPU = chainer.backend.CpuDevice()
-
-_parameters_on_gpu: weakref.WeakValueDictionary[int, chainer.Parameter] = weakref.WeakValueDictionary()
 
 
 def _instead(target: str, on_cpu: Callable[..., Any]) -> Change:
@@ -72,7 +69,7 @@ def _copy(array: Any, out: Any = None, out_device: object = None, stream: object
 def _variable_to_gpu(variable: chainer.Variable, device: object = None) -> None:
     """Count a Variable's arrays as being on a GPU, including those that a Parameter makes later."""
     if isinstance(variable, chainer.Parameter):
-        _parameters_on_gpu[id(variable)] = variable
+        residence.parameters_on_gpu[id(variable)] = variable
         residence.put_on_gpu([variable.array, chainer.as_array(variable._grad_var)])
     else:
         variable.array = _to_gpu(variable.array)
@@ -81,7 +78,7 @@ def _variable_to_gpu(variable: chainer.Variable, device: object = None) -> None:
 def _initializing_in_place(stock: Stock) -> Stock:
     def initialize(parameter: chainer.Parameter, shape: object) -> None:
         stock(parameter, shape)
-        if id(parameter) in _parameters_on_gpu:
+        if id(parameter) in residence.parameters_on_gpu:
             _variable_to_gpu(parameter)
 
     return initialize

@@ -63,14 +63,20 @@ class _Follower(ast.NodeTransformer):
     def __init__(self) -> None:
         self.has_changed = False
         self._depth = 0
+        # Whether `xp` is some array's module in the current function, rather than the one that the model uses.
+        self._is_xp_of_array = False
 
     def visit(self, node: ast.AST) -> ast.AST:
         if self._depth > _MAX_DEPTH or (isinstance(node, ast.FunctionDef) and is_compiled(node)):
             return node
         unevaluated = {field: vars(node).pop(field) for field in _UNEVALUATED_FIELDS if field in vars(node)}
+        outer_xp = self._is_xp_of_array
+        if isinstance(node, ast.FunctionDef):
+            self._is_xp_of_array |= "get_array_module" in names.used([node])
         self._depth += isinstance(node, ast.expr)
         visited: ast.AST = super().visit(node)
         self._depth -= isinstance(node, ast.expr)
+        self._is_xp_of_array = outer_xp
         vars(node).update(unevaluated)
         return visited
 
@@ -102,7 +108,10 @@ class _Follower(ast.NodeTransformer):
         self.generic_visit(node)
         if not (is_operator or is_of_xp or is_of_python):
             return node
-        prepared = self._call(residence.computing, node.func, *node.args, at=node)
+        helper = residence.computing
+        if is_of_xp and not self._is_xp_of_array:
+            helper = residence.computing_with_xp
+        prepared = self._call(helper, node.func, *node.args, at=node)
         prepared.keywords = node.keywords
         return ast.copy_location(ast.Call(prepared, [], []), node)
 

@@ -24,6 +24,7 @@ _Value = TypeVar("_Value")
 
 # Arrays can't be hashed, so they are listed by their ids.
 _on_gpu: weakref.WeakValueDictionary[int, object] = weakref.WeakValueDictionary()
+parameters_on_gpu: weakref.WeakValueDictionary[int, object] = weakref.WeakValueDictionary()
 
 
 def is_on_gpu(array: object) -> bool:
@@ -51,6 +52,16 @@ def computing(function: Callable[..., Any], /, *arguments: Any, **options: Any) 
         if type(argument) is numpy.ndarray and is_on_gpu(argument):
             return lambda: _put_result_on_gpu(prepared())
     return prepared
+
+
+def computing_with_xp(function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Callable[[], Any]:
+    """Return a call of a function of a model's `xp`. That is NumPy, but stands for CuPy once a model is on a GPU."""
+    is_numpys = vars(numpy).get(getattr(function, "__name__", "")) is function
+    if not (parameters_on_gpu and is_numpys):
+        return computing(function, *arguments, **options)
+    if function in (numpy.asarray, numpy.asanyarray) and arguments and not is_on_gpu(arguments[0]):
+        function = numpy.array
+    return lambda: _put_result_on_gpu(function(*arguments, **options))
 
 
 def indexing(value: Any) -> Any:
