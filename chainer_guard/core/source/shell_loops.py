@@ -1,6 +1,7 @@
 """Finds the variables that say which pass a shell script's loop is in, such as `i` in `for i in 1 2 3`.
 
-The reading is rough. A loop that it misses only leaves that loop's trials to be known by their order.
+The reading is rough. A loop that it misses only leaves that loop's trials to be known by their order. It also finds
+what may go otherwise when a script runs again: the trials that it skips, and the files that it appends to.
 """
 
 from __future__ import annotations
@@ -9,6 +10,8 @@ import os
 import re
 from pathlib import Path
 from typing import Iterator
+
+from .shell import is_shell_script
 
 _COMMENT = re.compile(r"(^|\s)#.*")
 _COMMAND_START = r"(?:^|[;&|({]|(?<=\bdo)|(?<=\bthen)|(?<=\belse))\s*"
@@ -20,6 +23,10 @@ _RETRIES = re.compile(r"\bbreak\b|\bexit 0|&& *exit\b(?! *[1-9])|\$\?")
 _FUNCTION = re.compile(r"^\s*(?:function\s+(\w+)|(\w+)\s*\(\))[\s()]*\{(.*?)(?:^|;)\s*\}", re.M | re.S)
 _SCRIPT = re.compile(r"[\w-]+(?=\.py\b)|(?<=-m )[\w.]+")
 _INNER_SCRIPT = re.compile(r"[\w./-]+\.(?:ba)?sh\b")
+_FILE_TEST = re.compile(r"(\[|\btest)\s+(!\s+)?-[edfs]\s|\b(if|!)\s+(ls|grep)\s")
+_APPENDING = re.compile(r"(>>|\btee\s+(?:-a|--append)\s)\s*((?:\$\([^)]*\)|[^\s;&|<>()])+)")
+_ASSIGNMENT = re.compile(r"(?:^|[\s;])(\w+)=((?:\$\([^)]*\)|[^\s;])*)")
+_SUBSTITUTION = re.compile(r"\$\{?(\w+)\}?|\$\([^)]*\)")
 _EXPORTS_ALL = r"\bset\s+-\w*a|\ballexport\b"
 
 # Stands for each script that the text doesn't name, as when a loop runs `sh trial.sh` or `python $script`.
@@ -65,6 +72,51 @@ def pass_variables(text: str) -> dict[str, list[str]]:
 def named_scripts(text: str) -> list[str]:
     """Return the Python scripts and modules that a text names, without their folders and suffixes."""
     return sorted(set(_SCRIPT.findall(_COMMENT.sub(r"\1", text))))
+
+
+def may_skip_trials(text: str, script: str) -> bool:
+    """Return whether a shell's code gives a script one command several times, and tests for files as it does."""
+    text = _COMMENT.sub(r"\1", text).replace("\\\n", " ")
+    command_pattern = re.compile(rf"[^;&|\n{{]*\b{re.escape(script)}\b[^;&|<>\n]*")
+    repeated = [head + body for head, body in _loops(text)] + [body for *_, body in _FUNCTION.findall(text)]
+    for code in filter(_FILE_TEST.search, repeated):
+        changing = {"1", "2", "@", *map("".join, _LOOP_VARIABLE.findall(code)), *dict(_ASSIGNMENT.findall(code))}
+        for command in command_pattern.findall(code):
+            if script in named_scripts(command) and changing.isdisjoint(re.findall(r"\$\{?(\w+|@)", command)):
+                return True
+    commands = [command.strip() for command in command_pattern.findall(text) if script in named_scripts(command)]
+    return len(set(commands)) < len(commands) and len(_FILE_TEST.findall(text)) > 1
+
+
+def appended_files(script: Path) -> list[str]:
+    """Return glob patterns for the files that a job's shell scripts append to, and never empty.
+
+    A Python's own `>>` is left out, since a finished child doesn't print into the same file twice.
+    """
+    if not os.path.isfile(script):
+        return []
+    text = "\n".join(_code_of(each) for each in _with_inner_scripts(script) if each and is_shell_script(each))
+    text = re.sub(r"[\"']|\\\n", "", text)
+    values = {**os.environ, **dict(_ASSIGNMENT.findall(text))}
+    folders = ["", *re.findall(r"\bcd\s+([^\s;&)]+)", text)]
+    patterns = []
+    for found in _APPENDING.finditer(text):
+        command = re.split(r"[;|\n]|&&", text[: found.start()])[-1]
+        is_pythons = found[1] == ">>" and named_scripts(command) and "echo" not in command
+        is_emptied = re.search(rf"((?<!>)> *|\btee +|\brm .*){re.escape(found[2])}(?![^\s;&|)])", text)
+        if not (is_pythons or is_emptied):
+            patterns += [_as_pattern(os.path.join(folder, found[2]), values) for folder in folders]
+    return patterns
+
+
+def _as_pattern(word: str, values: dict[str, str]) -> str:
+    """Fill in a word's variables. What isn't known, such as a loop's variable, becomes `*`."""
+
+    def fill_in(found: re.Match[str]) -> str:
+        others = {name: value for name, value in values.items() if name != found[1]}
+        return _as_pattern(values.get(found[1], "*"), others)
+
+    return _SUBSTITUTION.sub(fill_in, word)
 
 
 def _loops(text: str) -> Iterator[tuple[str, str]]:

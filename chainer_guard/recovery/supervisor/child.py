@@ -24,7 +24,7 @@ from ...core.rundir.totals import Totals
 from ...core.rundir.units import shown
 from ...core.system.processes import flush_output
 from ..replay.ending import changed_paths
-from . import naming, trials
+from . import naming, retracing, trials
 from .attempt import ExitInfo
 from .options import RunOptions, SettleReleases
 from .processes import GRACE
@@ -36,8 +36,8 @@ from .transcript import Transcript
 # A larger file that a child's command names is data, and is known by its size.
 _MAX_DIGESTED = 16 << 20
 _KNOWN_BY_ORDER = (
-    "is taken for the FIRST trial with that command. If the script skips the trials that it finds done, this one "
-    "repeats the first one's results. Then give each trial its own command, as in `TRIAL=$i python ...`."
+    "is taken for a finished trial, by its order alone. If the script skips the trials that it finds done, this one "
+    "repeats an earlier one's results. Then give each trial its own command, as in `TRIAL=$i python ...`."
 )
 
 
@@ -73,10 +73,11 @@ class ChildSupervisor(Supervisor):
 
     def take_turn(self) -> NoReturn:
         """Run the child, or stand in for it if it has finished before. Then end as it did."""
+        retracing.note_turn(self._run.directory)
+        if self._run.record.finished:
+            self._warn_if_known_by_order()
         if not self._must_run():
             self._say("has finished before, and isn't run again.")
-            if trials.may_be_mistaken(self._run.directory):
-                self._say(_KNOWN_BY_ORDER)
             self._transcript.replay()
             self._tree.dismiss_keeper()
             _exit(0)
@@ -95,6 +96,14 @@ class ChildSupervisor(Supervisor):
         if ending.status > 128 and (ending.last.status < 0 or self._signals.stop):
             _die_of(ending.status - 128)
         _exit(ending.status)
+
+    def _warn_if_known_by_order(self) -> None:
+        directory = self._run.directory
+        if retracing.may_be_a_later_trial(directory, self._options.words):
+            with journal.opened(directory):
+                retracing.report(f"`{self._run.name}` {_KNOWN_BY_ORDER}")
+        elif trials.is_first_by_order(directory):
+            self._say(_KNOWN_BY_ORDER)
 
     def _must_run(self) -> bool:
         """Put the child's files back, and return whether its script has anything left to do."""

@@ -20,8 +20,8 @@ from ...core.source.launching import needs_supervisor
 from ...core.source.shell import PYTHON, SHELLS
 from ...core.system.files import anonymous_file_of, open_files
 from ...core.system.processes import name_of, proc_text, wait_until
-from . import trials
-from .naming import script_words
+from . import retracing, trials
+from .naming import command_of
 from .processes import GRACE, ProcessTree, WorkMeter, send
 from .products import Products
 
@@ -197,10 +197,15 @@ class Family:
         for directory in children.directories(self._directory):
             record = RunRecord.read(directory)
             if directory not in started and record is not None and not record.finished:
-                events.warning(
-                    f"`{_command(record)}` had NOT finished, and this time the script didn't start it with that "
-                    f"command. To finish it: chainer-guard run --dir {shlex.quote(shown(directory))} {_command(record)}"
+                command = command_of(record)
+                message = (
+                    f"`{command}` had NOT finished, and this time the script didn't start it with that "
+                    f"command. To finish it: chainer-guard run --dir {shlex.quote(shown(directory))} {command}"
                 )
+                if _outcome_in(directory) == "failed":  # The user has probably mended its command.
+                    events.warning(message)
+                else:
+                    retracing.report(message)
 
     def _stop(self, live: list[LiveChild], script_pid: int) -> None:
         """Signal the children's supervisors and the processes above them, each of them once."""
@@ -226,9 +231,9 @@ def _unfinished_children(parent: Path, running: set[Path]) -> Iterator[Unfinishe
         if outcome == "finished":  # It has left its own children running in the background.
             yield from _unfinished_children(directory, running)
         elif outcome == "failed":
-            yield Unfinished("failed", f"`{_command(record)}` failed. The same command tries it again")
+            yield Unfinished("failed", f"`{command_of(record)}` failed. The same command tries it again")
         else:
-            yield Unfinished("stopped", f"`{_command(record)}` was stopped early. The same command resumes it")
+            yield Unfinished("stopped", f"`{command_of(record)}` was stopped early. The same command resumes it")
 
 
 def in_stopping_order(live: list[LiveChild], members: list[Process]) -> list[Process]:
@@ -252,10 +257,6 @@ def held_directory(process: Process) -> LiveChild | None:
         if file.name in (paths.supervisor_lock.name, paths.trainer_lock.name):
             return LiveChild(process, paths.directory, is_supervisor=file == paths.supervisor_lock)
     return None
-
-
-def _command(record: RunRecord) -> str:
-    return shlex.join(script_words(record.command))
 
 
 def _outcome_in(directory: Path) -> str | None:

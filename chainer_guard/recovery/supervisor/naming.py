@@ -11,6 +11,7 @@ import itertools
 import json
 import os
 import re
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Sequence
 
@@ -18,6 +19,7 @@ from ...core.rundir import children
 from ...core.rundir.channel import ChildConfig, variable_checksum
 from ...core.rundir.masking import MASK, secrets
 from ...core.rundir.paths import HOME
+from ...core.rundir.record import RunRecord
 from . import shell_job, trials
 
 if TYPE_CHECKING:
@@ -54,8 +56,13 @@ def script_words(command: Sequence[str]) -> list[str]:
     return list(itertools.dropwhile(lambda word: word.startswith(added), command))
 
 
+def command_of(record: RunRecord) -> str:
+    """Return a run's script and its arguments, as they would be typed."""
+    return shlex.join(script_words(record.command))
+
+
 def default_directory(options: RunOptions) -> Path:
-    return HOME.absolute() / f"{_script_name(options.words)}-{_digest(identity(options))}"
+    return HOME.absolute() / f"{script_name(options.words)}-{_digest(identity(options))}"
 
 
 def take_child_directory(words: Sequence[str], job: ChildConfig) -> Path:
@@ -73,7 +80,7 @@ def take_tool_seed(words: Sequence[str], job: ChildConfig) -> int:
 
 def _take_pass(words: Sequence[str]) -> str:
     """Return a digest of the loop pass that this child belongs to, or "". Its variables leave the environment."""
-    loop_pass = shell_job.take_pass(_script_name(words))
+    loop_pass = shell_job.take_pass(script_name(words))
     return loop_pass and _digest([loop_pass])
 
 
@@ -87,7 +94,7 @@ def _command_name(words: Sequence[str], job: ChildConfig) -> str:
             settings.append(f"{name}={value}")
     # Paths become relative, so that a project can be moved.
     command = [word.replace(job.folder, os.curdir) for word in (os.getcwd(), *settings, *words)]
-    script = re.sub(r"[^\w-]", "_", _script_name(words))
+    script = re.sub(r"[^\w-]", "_", script_name(words))
     return f"{script}-{_digest(command)}"
 
 
@@ -132,7 +139,8 @@ def is_longer(command: Sequence[str], earlier: Sequence[str]) -> bool:
     return all(lengths.get(name, -1) >= number for name, number in earlier_lengths.items())
 
 
-def _script_name(words: Sequence[str]) -> str:
+def script_name(words: Sequence[str]) -> str:
+    """Return a command's module, or its script without the folder and the suffix."""
     if words[0] == "-c":
         return "python"
     if words[0] == "-m":

@@ -45,7 +45,7 @@ class Run:
     @property
     def name(self) -> str:
         """The script and its arguments, without secrets."""
-        return shlex.join(naming.script_words(self.record.command))
+        return naming.command_of(self.record)
 
     @property
     def title(self) -> str:

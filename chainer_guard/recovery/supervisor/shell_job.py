@@ -16,6 +16,7 @@ from __future__ import annotations
 
 import codecs
 import contextlib
+import itertools
 import json
 import os
 import shlex
@@ -29,6 +30,7 @@ from ...core.rundir import children
 from ...core.rundir.channel import SCRIPT_PID, STARTUP_FOLDER
 from ...core.rundir.paths import RunPaths
 from ...core.source import shell, shell_loops
+from ...core.system.files import open_files, read_from
 from ...core.system.processes import lineage, proc_text
 
 # The shell is the script's process, so no Python may take itself for that.
@@ -171,12 +173,26 @@ def _commands_from_looping_programs() -> Iterator[str]:
 
     Those programs loop without a variable, so only the command tells their passes apart.
     """
-    ancestors = lineage(os.getppid())
+    ancestors = _ancestors_in_job()
     for pid, parent in zip(ancestors, ancestors[1:]):
-        if f"{SCRIPT_PID}=" not in proc_text(parent, "environ"):  # This one isn't part of the job.
-            return
         if proc_text(parent, "comm").strip() in _LOOPING_PROGRAMS:
             yield proc_text(pid, "cmdline")
+
+
+def scripts_of_shells_above() -> Iterator[str]:
+    """Yield the code that each of the job's shells above this process runs, from a file or from its `-c`."""
+    for pid in _ancestors_in_job():
+        program, *words = proc_text(pid, "cmdline").split("\0")
+        if os.path.basename(program) not in shell.SHELLS:
+            continue
+        code = next((word for word in words if not word.startswith("-")), "")
+        # The shell may have changed its folder since it opened the script, but it keeps the file open.
+        files = [path for path in open_files(pid).values() if os.path.basename(path) == os.path.basename(code)]
+        yield read_from(Path(files[0])) if files else code
+
+
+def _ancestors_in_job() -> list[int]:
+    return list(itertools.takewhile(lambda pid: f"{SCRIPT_PID}=" in proc_text(pid, "environ"), lineage(os.getppid())))
 
 
 def prepare_python_2(directory: Path) -> dict[str, str]:

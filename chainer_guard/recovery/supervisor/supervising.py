@@ -7,6 +7,7 @@ import os
 import shlex
 import signal
 import time
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from ...core.rundir import children, events, heartbeat, journal
@@ -15,7 +16,7 @@ from ...core.rundir.contact import Contact
 from ...core.rundir.paths import RunPaths
 from ...core.system.files import remove
 from ..replay import ending as records
-from . import naming, shell_job
+from . import naming, retracing, shell_job
 from .attempt import Attempt, ExitInfo
 from .family import Family
 from .notifying import Notifier
@@ -66,6 +67,7 @@ class Supervisor:
         self._rehearses = False
         self._was_asked_to_stop = False
         self._restarts = 0
+        self._appended: retracing.AppendedFiles | None = None
 
     def supervise(self) -> Ending:
         cells = self._channel.cells
@@ -79,6 +81,7 @@ class Supervisor:
             has_children = bool(children.directories(self._run.directory))
             if ending.outcome == "finished":
                 self._family.warn_of_forgotten()
+                retracing.check_children(self._run.directory)
                 self._finish()
                 if self._run.record.finished:
                     records.discard(self._run.directory)
@@ -177,6 +180,8 @@ class Supervisor:
     def _start(self, changes: dict[str, str]) -> int:
         self._rehearses = self._is_rehearsing()
         self._family.begin()
+        if children.directories(self._run.directory):
+            self._appended = retracing.AppendedFiles(Path(self._options.words[0]))
         seed = self._run.record.seed
         environment = {**os.environ, **self._config().environment(), **changes}
         if environment.get("PYTHONHASHSEED", "") in ("", "random"):
@@ -222,6 +227,8 @@ class Supervisor:
             self._family.notice_dead_workers()
         self._end_leftovers(ended)
         records.note_death(self._run.directory)
+        if self._appended is not None:
+            self._appended.check()
         return ended
 
     def _is_rehearsing(self) -> bool:

@@ -26,7 +26,7 @@ def take(parent: Path, command_name: str, loop_pass: str) -> Path:
     """Return the run directory of the trial that this start of a command is. `loop_pass` is "" if none is known."""
     trials = (children.numbered(parent, command_name, number) for number in itertools.count(1))
     known = list(itertools.takewhile(lambda trial: children.has_started(trial) or _pass_file(trial).exists(), trials))
-    of_this_pass = [trial for trial in known if _pass_of(trial) == loop_pass]
+    of_this_pass = [trial for trial in known if pass_of(trial) == loop_pass]
     for trial in reversed(of_this_pass):
         if children.has_started(trial) and _is_worth_retrying(trial) and children.take_over(trial):
             return trial
@@ -39,9 +39,9 @@ def take(parent: Path, command_name: str, loop_pass: str) -> Path:
     return taken
 
 
-def may_be_mistaken(trial: Path) -> bool:
-    """Return whether only the order says that this is the first of several trials, though a loop may have skipped."""
-    return not _pass_of(trial) and trial.with_name(f"{trial.name}.2").exists()
+def is_first_by_order(trial: Path) -> bool:
+    """Return whether only the order says that this is the first of several trials."""
+    return not pass_of(trial) and trial.with_name(f"{trial.name}.2").exists()
 
 
 def passed_over(parent: Path) -> Path | None:
@@ -51,8 +51,8 @@ def passed_over(parent: Path) -> Path | None:
     """
     for trial in children.directories(parent):
         first = trial.with_name(trial.name.partition(".")[0])
-        is_left = not children.has_started(trial) and _is_unfinished(trial) and not _pass_of(trial)
-        if is_left and children.has_started(first) and not _pass_of(first) and not _is_unfinished(first):
+        is_left = not children.has_started(trial) and _is_unfinished(trial) and not pass_of(trial)
+        if is_left and children.has_started(first) and not pass_of(first) and not _is_unfinished(first):
             return trial
     return None
 
@@ -61,7 +61,8 @@ def _pass_file(trial: Path) -> Path:
     return trial.parent / ".passes" / trial.name
 
 
-def _pass_of(trial: Path) -> str:
+def pass_of(trial: Path) -> str:
+    """Return the digest of a trial's loop pass, or "" if none is known."""
     return read_from(_pass_file(trial))
 
 

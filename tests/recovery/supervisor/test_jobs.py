@@ -151,7 +151,7 @@ def test_a_job_fails_if_a_trial_that_is_known_by_its_order_is_passed_over(folder
     assert "1 of 2 children finished" in folder.run("job.sh", check=False).stderr
     folder.go()
     again = folder.run("job.sh", check=False)
-    assert "is taken for the FIRST trial" in again.stderr
+    assert "by its order alone" in again.stderr and again.stderr.endswith("NOT exact\n")
     assert again.returncode == 1 and "an EARLIER trial's results" in again.stderr
 
 
@@ -169,6 +169,35 @@ def test_a_job_fails_if_a_trial_that_is_known_by_its_order_is_passed_over(folder
 )
 def test_the_variables_that_tell_a_loop_s_trials_apart(script, variables):
     assert shell_loops.pass_variables(script) == variables
+
+
+@pytest.mark.slow
+def test_a_job_that_does_not_retrace_its_steps_is_not_called_exact(folder):
+    folder.write("job.sh", "python member.py $(cat next || echo a); echo b > next; echo one | tee -a log; [ -e go ]")
+    assert "NOT exact" not in folder.run("job.sh", check=False).stderr
+    folder.go()
+    said = folder.run("job.sh").stderr
+    assert "never came back to `member.py a`, and trained `member.py b`" in said
+    assert "appended lines to log" in said and said.endswith("NOT exact\n")
+
+
+@pytest.mark.parametrize(
+    ("script", "may_skip"),
+    [
+        ("for i in 1 2; do [ -e r$i ] && continue; python t.py --gpu $GPU; mv result r$i; done", True),
+        ("[ -e r1 ] || python t.py > r1\n[ -e r2 ] || python t.py > r2", True),
+        ("for i in 1 2; do out=r$i; [ -e $out ] || python t.py --out $out; done", False),
+        ("[ -d data ] || sh get.sh; for i in 1 2; do python t.py; done", False),
+    ],
+)
+def test_the_scripts_that_may_skip_one_of_a_command_s_trials(script, may_skip):
+    assert shell_loops.may_skip_trials(script, "t") == may_skip
+
+
+def test_the_files_that_a_script_appends_to(folder):
+    script = 'L="logs/$n.txt"; python t.py | tee -a "$L"; python t.py >> own; : > new; echo 1 >> new; echo 2 >>old'
+    folder.write("job.sh", script)
+    assert shell_loops.appended_files(folder.path / "job.sh") == ["logs/*.txt", "old"]
 
 
 def test_a_loop_s_variable_that_an_inner_script_uses_keeps_its_meaning(folder):
