@@ -18,11 +18,12 @@ import time
 from typing import Iterator
 
 from ...core.rundir import events
+from ...core.rundir.units import shown
 from .caches import Caches
 from .command_lines import CommandLine
 from .history import ABSENT, FOLDER, MAX_COPIED_IN_PLACE, Before, FileHistory, How, Signature
 from .ledger import Ledger
-from .locations import absolute, is_file, is_folder, shown, status_of, tree
+from .locations import absolute, is_file, is_folder, status_of, tree
 
 # This many of the latest paths of each kind are looked at. A set-up that reads more is loading its samples.
 _RECENT_PATHS = 100

@@ -52,8 +52,9 @@ class Undoing:
         status = status_of(path)
         if state.kind == ABSENT and status is None:
             return True
-        may_stay = path in self._history.in_background and status is not None and state.kind != PREFIX
-        if may_stay and all(before.kind != OTHERS for before in self._history.since(path, self._moment)):
+        may_stay = path in self._history.in_background and state.kind != PREFIX
+        is_shared = any(before.kind == OTHERS for before in self._history.since(path, self._moment))
+        if may_stay and status is not None and not is_shared:
             # No redone step may write it again. If one does, that finds a folder in place, and replaces a file.
             if stat.S_ISDIR(status.st_mode):
                 self.leftover_folders.add(path)
