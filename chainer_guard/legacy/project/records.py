@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import functools
 import os
 import re
 import subprocess
@@ -21,14 +22,19 @@ _REQUIREMENT_FILES = (
     "requirements.txt",
     "requirements*.txt",
     "requirements/*.txt",
-    "environment*.y*ml",
+    "env*.y*ml",
+    "conda*.y*ml",
+    "Pipfile.lock",
     "Pipfile",
+    "poetry.lock",
     "pyproject.toml",
     "setup.cfg",
     "setup.py",
     "Dockerfile",
     "docker/Dockerfile",
 )
+# pyenv's file holds a bare version. It doesn't mark a project, since people also put it in a folder of many.
+_PYENV_FILE = ".python-version"
 _README = "[Rr][Ee][Aa][Dd][Mm][Ee]*"
 _ABOUT_OTHER_CODE = re.compile(
     r"\b(port(ed)?|old(er)?|original(ly)?|previous(ly)?|former(ly)?|earlier|migrated|upgraded|no longer|not|branch)\b"
@@ -48,7 +54,17 @@ _REQUIREMENT = re.compile(
 # Other ways to name a release, each with the requirement that it means.
 _OTHER_SPELLINGS = {
     r"^FROM +chainer/chainer:v(\d[\d.]*\d)": r"chainer==\1",
+    r"^FROM +python:(\d(\.\d+)*)": r"python==\1",
+    r"\A([23]\.\d+(\.\d+)?)$": r"python==\1",
+    # A tag in git, and an archive of one.
+    r"github\.com/(?:pfnet|chainer)/chainer(?:\.git@|@|/archive/)v(\d+\.\d+\.\d+)": r" chainer==\1 ",
+    # An entry of Pipfile.lock, and one of poetry.lock.
+    r'"([\w.-]+)": \{[^{}]*"version": "(==[^"]+)"': r"\1\2",
+    r'^name = "([\w.-]+)"\n(?:\w.*\n)*?version = "(\d[^"]*)"': r"\1==\2",
     r"""^python_version *= *["'](\d\.\d+)["']""": r"python==\1",
+    # Poetry's "5.4.0" is that release, and its "^5.2" is any later one that begins with 5.
+    r'^([\w.-]+) *= *"(\d+\.[\d.]+)"': r"\1==\2",
+    r'"\^((0\.\d+|[1-9]\d*)[\d.]*)"': r'">=\1,==\2.*"',
     # Conda may add a build's number, as in `python=2.7.13=0`.
     r"(\w=[\d.]+)=\d\w*": r"\1",
 }
@@ -150,22 +166,32 @@ def folders_up_to(root: Path, folder: Path) -> list[Path]:
 def read_pins(*folders: Path) -> dict[str, Pin]:
     """Return the versions that the folders' lists of requirements ask for, by canonical name: {"pyyaml": Pin(...)}.
 
-    A requirement without a version is left out. The first folder and the first file that name a library count.
+    A requirement without a version is left out. The first folder and the first file that name a library count, unless
+    they give only a lower bound and a later file narrows that.
     """
     pins: dict[str, Pin] = {}
     for folder in folders:
-        for pattern in _REQUIREMENT_FILES:
+        for pattern in (*_REQUIREMENT_FILES, _PYENV_FILE):
             for path in sorted(folder.glob(pattern)):
                 for name, pin in pins_in(path):
-                    pins.setdefault(name, pin)
+                    if name not in pins or _narrows(pin, pins[name]):
+                        pins[name] = pin
     return pins
+
+
+def _narrows(pin: Pin, earlier: Pin) -> bool:
+    """Return whether the pin sets an upper limit that the earlier one lacks and allows, as `==3.5` does for `>=2`."""
+    limits = _upper_limits(pin)
+    return bool(limits) and not _upper_limits(earlier) and all(map(earlier.specifier.contains, limits))
+
+
+def _upper_limits(pin: Pin) -> list[str]:
+    return [each.version.rstrip(".*") for each in pin.specifier if each.operator in ("==", "~=", "<", "<=")]
 
 
 def pins_in(path: Path) -> Iterator[tuple[str, Pin]]:
     """Yield each requirement with a version in one file, whatever the file's format."""
-    for number, line in enumerate(read_text(path).splitlines(), 1):
-        for spelling, requirement in _OTHER_SPELLINGS.items():
-            line = re.sub(spelling, requirement, line)
+    for number, line in enumerate(_in_pips_spelling(read_text(path)).splitlines(), 1):
         for match in _REQUIREMENT.finditer(line.partition("#")[0]):
             text = re.sub(r"(?<![=<>~!])=(?!=)", "==", match["specifier"]).replace("^", ">=")
             try:
@@ -173,6 +199,17 @@ def pins_in(path: Path) -> Iterator[tuple[str, Pin]]:
             except InvalidSpecifier:  # It only looked like a requirement.
                 continue
             yield canonicalize_name(match["name"]), Pin(specifier, path, number)
+
+
+def _in_pips_spelling(text: str) -> str:
+    """Return the text with each of `_OTHER_SPELLINGS` replaced. All lines keep their numbers."""
+
+    def respell(requirement: str, match: re.Match[str]) -> str:
+        return match.expand(requirement) + "\n" * match[0].count("\n")
+
+    for spelling, requirement in _OTHER_SPELLINGS.items():
+        text = re.sub(spelling, functools.partial(respell, requirement), text, flags=re.MULTILINE)
+    return text
 
 
 def read_text(path: Path) -> str:

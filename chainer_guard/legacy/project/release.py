@@ -21,11 +21,14 @@ from .versions import BEYOND, FIRST, name, parse
 __all__ = ["CURRENT", "ChainerChoice", "Release", "choose", "name", "parse"]
 
 CURRENT = LAST_CHAINER
-# "Chainer v2", "[Chainer](https://...) 1.19+", "Chainer (>= 4.0)", "pip install chainer==3.2.0"
+# "Chainer v2", "[Chainer](https://...) 1.19+", "Chainer (>= 4.0)", "pip install chainer==3.2.0", "環境はChainer2".
+# A table's cell must have all three numbers, as in "| Chainer | 3.2.0 |". With two, it may be a benchmark's result.
 _NAMED_IN_README = re.compile(
-    r"(?<![\w./-])chainer(?:\]\([^)\s]*\))?[ *`\"']*\(?(?P<operator>[=<>~: ]*)[\"']?=*(?:v|ver\.? ?|version:? )?"
-    r"(?P<major>[1-7])(?:\.(?P<minor>\d+))?(?:\.[\dx*]+)*(?![\da-z])(?P<more>\+|\W*or (?:higher|later|newer|above))?",
-    re.IGNORECASE,
+    r"(?<![\w./-])chainer(?:\]\([^)\s]*\))?(?: *\|(?= *v?\d\.\d+\.\d)|の?バージョンは?)?"
+    r"[ *`\"']*\(?(?P<operator>[=<>~: ]*)[\"']?=*(?:v|ver\.? ?|version:? )?"
+    r"(?P<major>[1-7])(?:\.(?P<minor>\d+))?(?:\.[\dx*]+)*(?![\da-z])"
+    r"(?P<more>\+| *以[上降]|\W*or (?:higher|later|newer|above))?",
+    re.IGNORECASE | re.ASCII,
 )
 # Authors used a release's betas for months before it came out.
 _BETA_PERIOD = datetime.timedelta(days=180)
@@ -155,13 +158,21 @@ class _ReleaseChooser:
         named = self._named_in_readme(is_python_2)
         if named in allowed and self._record.readme:
             yield ChainerChoice(named, f"{self._record.readme.name} names it"), False
-        if self._record.dates and self._record.dates.last < versions.RELEASED_ON[7, 0]:
-            last_day = self._record.dates.last
+        if last_day := self._last_day():
             release = min(versions.newest_on(last_day), versions.last_before(self._all.until))
             needed = max(self._all.since, allowed[0])
             if release < needed <= versions.newest_on(last_day + _BETA_PERIOD):
                 release = needed
-            yield ChainerChoice(release, f"its history in git ends on {last_day}"), True
+            # A requirement of a later release shows that the project was taken up again.
+            if release >= allowed[0]:
+                yield ChainerChoice(release, f"its history in git ends on {last_day}"), True
+
+    def _last_day(self) -> datetime.date | None:
+        """Return the day on which the project's history ends, if that was before Chainer 7. Later it proves nothing."""
+        dates = self._record.dates
+        if dates and dates.last < versions.RELEASED_ON[7, 0]:
+            return dates.last
+        return None
 
     def _named_in_readme(self, is_python_2: bool) -> Release | None:
         """Return the one release that the README names, unless something speaks against it."""
@@ -175,7 +186,7 @@ class _ReleaseChooser:
         is_lower_bound = bool(match["more"]) or ">" in match["operator"]
         if release >= (7, 0):
             return None if is_python_2 else LAST_CHAINER
-        if is_lower_bound and (self._record.dates or (self._all.until == BEYOND and not is_python_2)):
+        if is_lower_bound and (self._last_day() or (self._all.until == BEYOND and not is_python_2)):
             return None
         if release < (2, 0) and self._all.until > (2, 0) and self._has_new_syntax():
             return None

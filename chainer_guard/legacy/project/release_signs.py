@@ -4,7 +4,7 @@
     F.dropout(x, train=True)       worked until Chainer 2
 
 Each such line is a `ReleaseSign`, and `release` weighs them. A name that the project defines itself is no sign, and nor
-is an old name in code that tests which release it is running on.
+is any name in code that tests which release it is running on.
 """
 
 from __future__ import annotations
@@ -39,7 +39,7 @@ _NEW = {
 _SINCE = {name: release for release, words in _NEW.items() for name in words.split()}
 _GONE = {row.name: row for row in table.ROWS if row.library == "chainer" and not row.keyword and not row.is_member}
 _GONE_MEMBERS = {row.attribute: row for row in table.NAMES if row.is_member}
-_IMPORT_ERRORS = {"ImportError", "AttributeError", "TypeError", "ValueError"}
+_ERRORS_OF_ANOTHER_RELEASE = {"ImportError", "AttributeError", "TypeError", "ValueError"}
 
 
 def _short(name: str) -> tuple[str, str]:
@@ -77,16 +77,30 @@ def signs(modules: Mapping[Path, ast.Module]) -> list[ReleaseSign]:
         for node in names.walk(tree)
         if isinstance(node, (ast.FunctionDef, ast.ClassDef)) or _is_stored_in_self(node)
     }
-    readers = (_SignReader(path, tree, defined) for path, tree in modules.items())
+    reads_version = any(map(_reads_chainers_version, modules.values()))
+    readers = (_SignReader(path, tree, defined, reads_version) for path, tree in modules.items())
     return [sign for reader in readers for sign in sorted(reader.signs(), key=lambda sign: sign.line)]
 
 
-def _is_probe(node: ast.AST) -> bool:
-    """Return whether it is code that chooses between releases, and so may name things of either."""
+def _reads_chainers_version(tree: ast.Module) -> bool:
+    words = words_in(tree)
+    return "chainer" in words and not words.isdisjoint(("__version__", "get_distribution"))
+
+
+def _is_probe(node: ast.AST, reads_version: bool) -> bool:
+    """Return whether it is code that chooses between releases, and so may name things of either.
+
+    A `try` around a whole loop is no such code. Nor is `if model_version == 2`, unless the project `reads_version`
+    from Chainer somewhere.
+    """
     if isinstance(node, ast.Try):
-        return any(handler.type and words_in(handler.type) & _IMPORT_ERRORS for handler in node.handlers)
-    tested = " ".join(words_in(node.test)).lower() if isinstance(node, (ast.If, ast.IfExp)) else ""
-    return "version" in tested or "hasattr" in tested
+        has_loop = any(isinstance(each, (ast.For, ast.While)) for each in node.body)
+        caught = names.used(handler.type for handler in node.handlers if handler.type)
+        return not has_loop and not caught.isdisjoint(_ERRORS_OF_ANOTHER_RELEASE)
+    if not isinstance(node, (ast.If, ast.IfExp)):
+        return False
+    tested = " ".join(words_in(node.test)).lower()
+    return "hasattr" in tested or ("version" in tested and (reads_version or "chainer" in tested))
 
 
 def _asks_for_chainer_2(node: ast.AST) -> bool:
@@ -99,10 +113,11 @@ def _asks_for_chainer_2(node: ast.AST) -> bool:
 class _SignReader:
     """Finds the signs in one module. `defined` are the names of the project's own functions and attributes."""
 
-    def __init__(self, path: Path, tree: ast.Module, defined: set[str]) -> None:
+    def __init__(self, path: Path, tree: ast.Module, defined: set[str], reads_version: bool) -> None:
         self._path = path
         self._tree = tree
         self._defined = defined
+        self._reads_version = reads_version
         self._bound_to = functools.lru_cache(maxsize=None)(self._find_bound_to)
         self._known = names.aliases(tree)
         self._nodes = list(names.walk(tree))
@@ -111,11 +126,11 @@ class _SignReader:
         probing = {
             line
             for node in self._nodes
-            if _is_probe(node)
+            if _is_probe(node, self._reads_version)
             for line in range(node.lineno, node.end_lineno + 1)  # type: ignore[attr-defined]
         }
         for sign in (*self._names(), *self._attributes(), *self._calls(), *self._classes()):
-            if sign.since or sign.line not in probing:
+            if sign.line not in probing:
                 yield sign
         for node in filter(_asks_for_chainer_2, self._nodes):
             yield self._old(node, "takes any release but 2 for 1", 3, is_certain=False)

@@ -45,6 +45,8 @@ def commit(day):
         ("net = chainer.Chain(b=L.BatchNormalization(3))\nnet.b(x, test=True)", "1"),
         ("links = [L.BatchNormalization(3)]\nfor f in links: f(x, test=True)", "1"),
         ("optimizer.zero_grads()", "1"),
+        ("if args.model_version == 2: F.dropout(x, train=True)", "1"),
+        ("try:\n  for x in xs: F.dropout(x, train=True)\nexcept ValueError: pass", "1"),
         ("trainer.extend(plot, invoke_before_training=True)", "2"),
         ("is_new = chainer.__version__[0] == '2'" + NEWER, "2"),
         ("if chainer.__version__.startswith('2.'): pass", "2"),
@@ -106,6 +108,7 @@ def test_code_that_works_today_is_left_alone(survey, source):
         ("", {"conda": "dependencies:\n- chainer=3.1.0=py36_0"}, "3.1"),
         ("", {"setup": "setup(install_requires=['chainer>=2,<4', 'six'])"}, "3"),
         (NEWER, {"requirements": "chainer==1.24.0"}, "7"),
+        ("if hasattr(chainer, 'config'): chainer.config.train = 0", {"requirements": "chainer==1.24.0"}, "1"),
     ],
 )
 def test_the_release_that_a_project_names_counts_if_its_code_allows(survey, source, files, expected):
@@ -123,7 +126,9 @@ def test_the_history_gives_the_release_of_its_day_and_a_later_touch_changes_noth
         commit(day)
         if day > "2018-05-01":
             assert project.survey(["train.py"]).chainer == (4, 2)
-    write({"train.py": IMPORTS + "F.dropout(x, train=True)"})
+    write({"requirements.txt": "chainer>=6"})
+    assert project.survey(["train.py"]).chainer == release.CURRENT
+    write({"train.py": IMPORTS + "F.dropout(x, train=True)", "requirements.txt": ""})
     assert project.survey(["train.py"]).chainer == (1, 24)
 
 
@@ -190,6 +195,18 @@ def test_an_f_string_among_python_2_is_newer_than_the_pin(write):
         ({"Pipfile": 'chainer = "==4.2.0"\n[requires]\npython_version = "2.7"'}, 2, (4, 2)),
         ({"environment.yml": "- python=2.7.13=0\n- chainer=1.22.0=1"}, 2, (1, 22)),
         ({"requirements.txt": "chainer==5.4.0", "requirements-docs.txt": "chainer==1.5"}, 3, (5, 4)),
+        ({"requirements.txt": "chainer>=2", "Dockerfile": "FROM python:2.7\nRUN pip install chainer==3.1"}, 2, (3, 1)),
+        ({"requirements.txt": "chainer>=4", "requirements-docs.txt": "chainer==1.5"}, 3, (7, 8)),
+        ({"requirements.txt": "git+https://github.com/pfnet/chainer.git@v1.9.0#egg=chainer"}, 3, (1, 9)),
+        ({"Pipfile.lock": '"chainer": {\n "hashes": [],\n "version": "==3.4.0"\n}'}, 3, (3, 4)),
+        ({"poetry.lock": 'name = "chainer"\noptional = false\nversion = "5.1.0"'}, 3, (5, 1)),
+        ({"pyproject.toml": 'python = "^3.6"\nchainer = "^5.2"'}, 3, (5, 4)),
+        ({"pyproject.toml": 'chainer = "5.2.0"'}, 3, (5, 2)),
+        ({"env.yml": "- chainer==4.1.0", ".python-version": "2.7.13\n"}, 2, (4, 1)),
+        ({"README": "| Chainer | 3.5.0 |"}, 3, (3, 5)),
+        ({"README": "| Chainer | 3.5 | seconds |"}, 3, (7, 8)),
+        ({"README": "環境はchainer3.1.0です"}, 3, (3, 1)),
+        ({"README": "環境はChainer 3以上"}, 3, (7, 8)),
         ({"README": "To run the baseline, install Chainer 3."}, 3, (7, 8)),
         ({"README": "See also this Chainer 1 implementation."}, 3, (7, 8)),
     ],
