@@ -169,7 +169,8 @@ class SideEffects:
                 folders.clear()
                 continue
             folders[:] = [name for name in folders if name[0] != "." and name != "__pycache__"]
-            yield from (f"{folder}/{name}" for name in names)
+            # The user may edit the script meanwhile, and an editor keeps hidden files beside it.
+            yield from (f"{folder}/{name}" for name in names if name[0] != "." and not name.endswith(".py"))
 
     def before_training(self, moment: int) -> None:
         """Record what the set-up has missed, such as a best model that a command will copy into place."""
