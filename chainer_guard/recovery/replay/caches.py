@@ -21,6 +21,7 @@ import random
 import sys
 import time
 import zlib
+from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from .history import ABSENT, OTHERS, FileHistory
@@ -136,7 +137,7 @@ class Caches:
             return set()
         miss, paths = self._hidden_matches.pop(pattern)
         self.used[miss.site] = None
-        return {*paths, *map(os.path.dirname, paths)}
+        return {*paths, *(str(folder) for path in paths for folder in PurePath(path).parents)}
 
     def note_use(self, path: str) -> None:
         """Note that the script has asked about a path on the stage. A cache's random draws are made up for."""

@@ -32,9 +32,12 @@ class Relauncher:
                 os.close(copy)
         self._standard = {}
 
-    def relaunch(self) -> NoReturn:
+    def relaunch(self, run_directory: Path) -> NoReturn:
         import psutil
 
+        from ...diagnostics.watchers.crash import postmortem
+
+        postmortem.discard(run_directory, os.getpid())  # The new start would take this one's record for a crash.
         for child in psutil.Process().children(recursive=True):
             with contextlib.suppress(psutil.Error):  # It has ended by itself.
                 child.kill()

@@ -267,7 +267,7 @@ class Restart(outputs.Tracker):
                 self.caches.strike_off_last()
                 message = "the set-up went another way with a file of its own in view, so it runs again"
                 events.recovery("restart", message)
-                self._relauncher.relaunch()
+                self._relauncher.relaunch(self._paths.directory)
 
     # Arriving.
 

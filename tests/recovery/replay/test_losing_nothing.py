@@ -131,6 +131,7 @@ def test_a_cache_is_not_built_again_and_what_only_looks_like_one_is_found_out(ma
     result = struck.run("--seed", "1", "cached.py", faults="3:kill")
     assert result.stdout == plain.run("--seed", "1", "cached.py").stdout
     assert struck.fired and struck.text("built").split() == ["features", "shards", "settings", "settings"]
+    assert len(struck.events("fault")) == 1
 
 
 EDITED = """
