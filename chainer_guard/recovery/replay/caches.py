@@ -16,7 +16,6 @@ from __future__ import annotations
 import collections
 import fnmatch
 import marshal
-import os
 import random
 import sys
 import time
