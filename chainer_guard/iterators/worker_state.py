@@ -102,7 +102,7 @@ class _Counters:
     """
 
     def __init__(self, references: References) -> None:
-        uses = _Uses(references)
+        uses = _LinesByName(references)
         reached = [*references.parts, *references.used]
         namespaces = [*references.globals.values()]
         namespaces += [own_dict(each) for each in reached if rules_for(type(each)).may_be_data]
@@ -144,7 +144,7 @@ def _reading_of(value: Any) -> str | None:
     return None
 
 
-class _Uses:
+class _LinesByName:
     """The lines of the user's code that read and that set each global or attribute."""
 
     def __init__(self, references: References) -> None:
