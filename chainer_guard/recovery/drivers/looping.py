@@ -33,6 +33,7 @@ def loop(
 ) -> Iterator[int]:
     """Count from 0, or from where an earlier run stopped, up to `steps`, saving and restoring `objects`.
 
+    The variables of the function that holds the loop are saved too.
     `every` is seconds or `(n, "iteration")`. The directory defaults to `result/guard`.
     """
     options = CheckpointOptions(directory, every, keep, resume, objects, budget)
@@ -54,6 +55,7 @@ class _Loop:
         self._optimizers = {name: value for name, value in self._objects.items() if _is_optimizer(value)}
         objects = TrainingObjects(optimizers=list(self._optimizers.values()))
         objects.registered = {name: value for name, value in self._objects.items() if name not in self._optimizers}
+        objects.is_stepped_by_caller = True
         self._stepper = Stepper(objects)
         self._session = Session(self, self._stepper, options, paths.default_directory(), supervision.of_process())
 

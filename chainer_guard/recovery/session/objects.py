@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 import sys
 from types import SimpleNamespace
 from typing import Any, Iterable
@@ -10,7 +11,7 @@ from typing import Any, Iterable
 import chainer
 import numpy
 
-from ...core.source.ownership import is_own_module
+from ...core.source.ownership import is_own_module, own_frames
 from ...diagnostics.faults.context import context_alive
 from ...diagnostics.watchers.errors import warn_on_error
 from ..state import generators
@@ -19,7 +20,8 @@ from ..state.gpu_random import GpuRandom
 from ..state.kinds import is_users
 from ..state.libraries import LIBRARIES, LibraryGlobals
 from ..state.references import References
-from ..state.scopes import SCRIPT, Scope, find_scopes, module_of, reached_from
+from ..state.scopes import SCRIPT, Scope, find_scopes, module_of, reached_from, running_scope
+from ..state.variables import drop_copy
 from .job import ranks_of
 from .ranks import Ranks
 from .repeatability import Repeatability
@@ -41,6 +43,8 @@ class TrainingObjects:
         """What the user has named in `state=`."""
         self.scopes: dict[str, Scope] = {}
         """Where the script keeps the variables that the training can change."""
+        self.is_stepped_by_caller = False
+        """Whether the step is the body of a loop in the script's innermost frame, as it is with `loop`."""
         self._libraries = LibraryGlobals()
         self._known_modules = set(sys.modules)
         self.gpu_random = GpuRandom()
@@ -80,8 +84,13 @@ class TrainingObjects:
         """Note the scopes that the code of these objects can reach."""
         references = reached_from(())
         with warn_on_error("find the script's variables"):
-            references = reached_from(roots)
+            callers = own_frames(sys._getframe())[-1:] if self.is_stepped_by_caller else []
+            references = reached_from([*roots, *callers])
             self.scopes = find_scopes(references)
+            for frame in callers:
+                if frame.f_code.co_flags & inspect.CO_OPTIMIZED:  # A module's variables have their scope already.
+                    self.scopes["frame"] = running_scope(frame.f_code)
+                    drop_copy(frame)
             self._libraries.watch(references)
         return references
 

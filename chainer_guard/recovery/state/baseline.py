@@ -43,6 +43,8 @@ class Setup:
         """The paths of objects whose own way of saving failed from the start."""
         self.lengths: dict[str, int | None] = {}
         """The lengths of the datasets, by their iterators' paths."""
+        self.shapes: dict[str, tuple[int, ...]] = {}
+        """The shapes of the parameters that had one, by their paths."""
         self.surveys = datasets.Surveys()
         self.graphs: list[weakref.ref[chainer.FunctionNode]] = []
         """The ends of the graphs that the last capture met, and couldn't hold."""

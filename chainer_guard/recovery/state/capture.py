@@ -184,6 +184,11 @@ class _Capture(Encoder):
         if value.raw_array is not None:
             node["v"] = self._array(value.raw_array, path)
             self.state.must_be_finite.add(node["v"]["name"])
+            shape = value.raw_array.shape
+            if self.surveying:
+                self.setup.shapes[path] = shape
+            elif self.setup.shapes.get(path, shape) != shape:
+                node["first_shape"] = self.setup.shapes[path]
             if id(value) in self._with_gradient and value._grad is not None:
                 node["grad"] = self._array(value._grad, path + "#grad")
         if value.update_rule is not None:

@@ -234,6 +234,8 @@ class Restore(Decoder):
         if node["v"] is None:
             if was_lazy or "new" in node:
                 self._later(parameter._set_array, None)
+        elif array is not None and self._was_resized(node, array, path):
+            self._later(parameter._set_array, self._new_array(node["v"], on_device=self._saved_on_cpu))
         elif array is not None and ("new" not in node or (id(parameter), path) in self._fixed):
             filled = self._fill(node["v"], array, path)
             if filled is not array:
@@ -244,6 +246,17 @@ class Restore(Decoder):
             if was_lazy and saved_dtype != wanted_dtype:
                 raise CheckpointError(f"{path} was saved as {saved_dtype} and is now {wanted_dtype}")
             self._later(parameter._set_array, self._new_array(node["v"], on_device=self._saved_on_cpu))
+
+    def _was_resized(self, node: Node, array: Any, path: str) -> bool:
+        """Return whether a parameter has another shape because of the run, and not because of an edit.
+
+        A run may add rows to an embedding, or put a new last layer in the old one's place.
+        """
+        if self._host(node["v"]).shape == array.shape:
+            return False
+        if self._is_roll_back:
+            return True
+        return "first_shape" in node and tuple(node["first_shape"]) == self.setup.shapes.get(path)
 
     def _link(self, node: Node, current: Any, path: str) -> Any:
         fits = isinstance(current, chainer.Link)

@@ -17,7 +17,7 @@ from . import caches, named, open_files, streams
 from .kinds import ATOMS, NoValue, is_incidental, is_library, is_librarys, rules_for
 from .members import cells_of, own_dict
 from .references import References, named_in
-from .variables import is_read_later, set_locals
+from .variables import drop_copy, is_read_later, locals_of, set_locals
 
 # The root of a checkpoint's tree that holds them.
 SCRIPT = "script"
@@ -121,6 +121,34 @@ def frame_scope(frame: types.FrameType) -> Scope:
         write=functools.partial(set_locals, frame),
         is_needed=functools.partial(is_read_later, frame),
     )
+
+
+def running_scope(code: types.CodeType) -> Scope:
+    """Return the variables of the innermost call of a function that is running whenever they are used.
+
+    Unlike `frame_scope` it doesn't hold the frame, whose variables are thus freed as soon as the function returns.
+    """
+
+    def find_frame() -> types.FrameType | None:
+        frame: types.FrameType | None = sys._getframe()
+        while frame is not None and frame.f_code is not code:
+            frame = frame.f_back
+        return frame
+
+    def read() -> dict[str, Any]:
+        frame = find_frame()
+        return {} if frame is None else locals_of(frame)
+
+    def write(values: dict[str, Any]) -> None:
+        if frame := find_frame():
+            set_locals(frame, values)
+            drop_copy(frame)
+
+    def is_needed(name: str) -> bool:
+        frame = find_frame()
+        return frame is None or is_read_later(frame, name)
+
+    return Scope(read, write, is_needed=is_needed)
 
 
 def _attributes(owner: object) -> Scope:

@@ -105,7 +105,8 @@ def test_a_loop_resumes_exactly_with_all_that_it_was_given(tmp_path, moment):
     with pytest.raises(runs.Injected):
         train(tmp_path, (6, moment), every=(4, "iteration"))
     done, result = train(tmp_path)
-    assert done[0] in (4, 5, 6)
+    assert any(event["event"] == "resume" and event["iteration"] >= 4 for event in journal.read(tmp_path))
+    assert done == list(range(10))  # A local variable that `loop` wasn't given.
     assert result == train(None)[1]
 
 

@@ -5,6 +5,7 @@ import copy
 import logging
 import threading
 
+from chainer_guard import CheckpointError
 from chainer_guard.recovery.state.capture import capture
 from chainer_guard.recovery.state.restore import put_back
 from tests.recovery.state.restoring import Script, restarted
@@ -137,6 +138,20 @@ def test_a_secret_of_the_command_line_is_not_written(tmp_path, monkeypatch):
     assert b"first-key" not in path.read_bytes()
     now = start("second-key").load(path)
     assert (now.args.api_key, now.headers) == ("second-key", ["Bearer second-key"])
+
+
+def test_a_layer_that_the_run_has_resized(tmp_path):
+    first = Script(model=chainer.Chain(head=L.Linear(3, 2)))
+    early = capture(first.roots(), first.setup)
+    del first.v.model.head
+    first.v.model.add_link("head", L.Linear(3, 5))
+    path = first.save(tmp_path)
+    now = Script(model=chainer.Chain(head=L.Linear(3, 2))).load(path)
+    assert output(now.model.head) == output(first.v.model.head)
+    with pytest.raises(CheckpointError, match="was saved as"):
+        Script(model=chainer.Chain(head=L.Linear(3, 4))).load(path)
+    put_back(early, first.roots(), first.setup)
+    assert first.v.model.head.W.shape == (2, 3)
 
 
 def test_attributes_of_a_parameter_are_saved_and_taken_back(tmp_path):
