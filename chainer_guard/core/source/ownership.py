@@ -146,9 +146,14 @@ def _package_in(site: str, file: str) -> str:
 
 def _site(file: str) -> str | None:
     """Return the folder into which the file was installed. `pip install --target` makes one of any name."""
+    return _site_among(file, os.environ.get("PYTHONPATH", ""))
+
+
+@functools.lru_cache(maxsize=4096)
+def _site_among(file: str, search_path: str) -> str | None:
     if found := _INSTALLED.match(file):
         return found[0]
-    for folder in map(os.path.abspath, filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))):
+    for folder in map(os.path.abspath, filter(None, search_path.split(os.pathsep))):
         if file.startswith(folder + os.sep) and _package_in(folder, file) in _recorded_packages(folder):
             return folder
     return None

@@ -349,6 +349,7 @@ def may_be_id(value: Any) -> bool:
     return type(value) is int and value > _LOWEST_ID
 
 
+@functools.lru_cache(maxsize=4096)
 def container_base(cls: type) -> Any:
     """Return the standard container that a class is or derives from, or None."""
     return next((base for base in cls.__mro__ if _KINDS_BY_CLASS.get(base) in ("sequence", "dict")), None)

@@ -50,6 +50,7 @@ class ProcessRecord:
         self.step = self.path / "step"
         self.details = self.path / "details.json"
         self.lock = self.path / "lock"
+        self._written_details = ""
 
     @classmethod
     def all_in(cls, directory: Path) -> list[ProcessRecord]:
@@ -85,8 +86,12 @@ class ProcessRecord:
             return False
 
     def write_details(self, details: dict[str, Any]) -> None:
+        text = json.dumps(details, default=str)
+        if text == self._written_details:
+            return
         with replacing(self.details, durable=False) as file:
-            file.write(json.dumps(details, default=str).encode())
+            file.write(text.encode())
+        self._written_details = text
 
     def read_details(self) -> dict[str, Any]:
         try:
