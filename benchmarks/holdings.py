@@ -1,21 +1,18 @@
 """The guard's cost to scripts that hold a lot, or loop by hand, as ratios to stock. Each also at ten times the size.
 
-A machine's speed can drift by half between two runs. So stock and guarded run at once on one core, where the kernel
-makes them take turns, and their CPU times are compared. The guarded script starts later, so the two wait for each other
-before the part that is measured. Short Trainers wait for the disk, so they go by the clock.
+Stock and guarded run at once on one core, and their CPU times are compared. Short Trainers wait for the disk, so they
+go by the clock.
 """
 
 from __future__ import annotations
 
-import os
 import subprocess
 import sys
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import median
 
-from harness import verdict
+from harness import on_one_core, verdict
 
 ROUNDS = 3
 SCRIPT = '''
@@ -27,7 +24,7 @@ np.random.seed(0)
 X, Y = np.random.randn(2000, 784).astype("f"), np.random.randint(10, size=2000).astype("i")
 
 def start_together():
-    """Wait for the other script of a pair. Opening a named pipe returns once both of its ends are open."""
+    """Wait for the other script of a pair."""
     for pipe in sys.argv[3:]:
         os.close(os.open(pipe, os.O_WRONLY if IS_GUARDED else os.O_RDONLY))
 
@@ -148,17 +145,12 @@ def measure(way: list[str], task: str, size: int, *pipe: str) -> float:
         return float(subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True).stdout)
 
 
-def on_one_core(task: str, size: int) -> list[float]:
-    # The threads' children inherit the core.
-    pool = ThreadPoolExecutor(initializer=os.sched_setaffinity, initargs=(0, [min(os.sched_getaffinity(0))]))
-    with tempfile.TemporaryDirectory() as folder, pool:
-        pipe = os.path.join(folder, "pipe")
-        os.mkfifo(pipe)
-        return list(pool.map(lambda way: measure(way, task, size, pipe), (STOCK, GUARDED)))
+def pair(task: str, size: int) -> list[float]:
+    return on_one_core(lambda is_guarded, pipe: measure(GUARDED if is_guarded else STOCK, task, size, pipe))
 
 
 def added(label: str, task: str, size: int, target: float, rounds: int = ROUNDS) -> None:
-    times = [on_one_core(task, size) for _ in range(rounds)]
+    times = [pair(task, size) for _ in range(rounds)]
     share = median(guarded / stock for stock, guarded in times) - 1
     verdict(f"{label} ({median(stock for stock, _ in times) * 1e3:.1f} ms)", 100 * share, at_most=target, unit="%")
 
@@ -169,7 +161,7 @@ def short_trainers(count: int, rounds: int) -> None:
 
 
 def healing(megabytes: int) -> None:
-    stock, guarded = on_one_core("out_of_memory", megabytes)
+    stock, guarded = pair("out_of_memory", megabytes)
     label = f"one step in 50 out of memory, with {megabytes} MB of state ({stock * 1e3:.0f} ms)"
     verdict(label, guarded / stock, at_most=1.3)
 

@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from harness import verdict
+from harness import on_one_core, verdict
 
 FILES = int(sys.argv[1]) if len(sys.argv) > 1 else 100_000
 PAIRS = 3
@@ -32,6 +32,8 @@ def as_array(name):
 array = numpy.zeros((3, 32, 32), "f")
 write = globals()[sys.argv[1]]
 os.mkdir("out")
+for pipe in sys.argv[3:]:  # This waits for the other script of a pair.
+    os.close(os.open(pipe, os.O_WRONLY if "CHAINER_GUARD_RUN" in os.environ else os.O_RDONLY))
 began = time.process_time()
 for number in range(int(sys.argv[2])):
     write(f"out/{number}.npy")
@@ -72,8 +74,8 @@ def many_files(kind: str) -> int:
     ratios = []
     added = []
     for _ in range(PAIRS):
-        plain, _ = json.loads(run(SCRIPT, kind, FILES, guarded=False))
-        guarded, ledger_bytes = json.loads(run(SCRIPT, kind, FILES, guarded=True))
+        outputs = on_one_core(lambda is_guarded, pipe: run(SCRIPT, kind, FILES, pipe, guarded=is_guarded))
+        (plain, _), (guarded, ledger_bytes) = map(json.loads, outputs)
         ratios.append(guarded / plain)
         added.append((guarded - plain) / FILES * 1e6)
     verdict(f"writing {FILES:,} files {kind.replace('_', ' ')}, against python", statistics.median(ratios), at_most=1.1)
