@@ -79,7 +79,7 @@ class Layers(chainer.ChainList):
         return x
 
 def parameters(count):
-    return train(Layers(L.Linear(784, 10), *(L.Linear(10, 10) for _ in range(count // 2 - 1))), 12, 10)
+    return train(Layers(L.Linear(784, 10), *(L.Linear(10, 10) for _ in range(count // 2 - 1))), 24, 10)
 
 def trainers(count):
     net, started = L.Linear(784, 10), time.perf_counter()
