@@ -198,6 +198,7 @@ class Rules(NamedTuple):
     may_be_data: bool
     """Whether it is a class of the user's that has no part in Chainer, such as the node of a tree."""
     is_handle: bool
+    container_base: type | None
 
 
 _rules_by_class: dict[type, Rules] = {}
@@ -223,7 +224,12 @@ def _work_out(cls: type) -> Rules:
         prefetches=_MULTIPROCESS in bases or _MULTITHREAD in bases,
         may_be_data=is_users(cls) and not issubclass(cls, (chainer.Link, *_STATEFUL)),
         is_handle=_is_handle(cls),
+        container_base=_container_base(cls),
     )
+
+
+def _container_base(cls: type) -> type | None:
+    return next((base for base in cls.__mro__ if _KINDS_BY_CLASS.get(base) in ("sequence", "dict")), None)
 
 
 def _slots(cls: type) -> tuple[str, ...]:
@@ -274,8 +280,9 @@ def _kind(cls: type) -> str:
             return kind
     if is_guards_extension(cls):
         return "opaque"
-    if container_base(cls) and not _protocol(cls):
-        return _KINDS_BY_CLASS[container_base(cls)]
+    base = _container_base(cls)
+    if base is not None and not _protocol(cls):
+        return _KINDS_BY_CLASS[base]
     if issubclass(cls, _STATEFUL) or str(cls.__module__).startswith(_STATEFUL_MODULES) or _protocol(cls):
         return "object"
     if is_users(cls):
@@ -349,10 +356,9 @@ def may_be_id(value: Any) -> bool:
     return type(value) is int and value > _LOWEST_ID
 
 
-@functools.lru_cache(maxsize=4096)
 def container_base(cls: type) -> Any:
     """Return the standard container that a class is or derives from, or None."""
-    return next((base for base in cls.__mro__ if _KINDS_BY_CLASS.get(base) in ("sequence", "dict")), None)
+    return rules_for(cls).container_base
 
 
 def has_state_beside_items(container: type) -> bool:
