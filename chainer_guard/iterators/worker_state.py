@@ -15,7 +15,7 @@ import collections
 import dis
 import itertools
 from types import CodeType
-from typing import Any
+from typing import Any, Mapping
 
 import numpy
 
@@ -104,7 +104,7 @@ class _Counters:
     def __init__(self, references: References) -> None:
         uses = _LinesByName(references)
         reached = [*references.parts, *references.used]
-        namespaces = [*references.globals.values()]
+        namespaces: list[Mapping[str, Any]] = [*references.globals.values()]
         namespaces += [own_dict(each) for each in reached if rules_for(type(each)).may_be_data]
         namespaces += [vars(each) for each in reached if type(each) is type and is_users(each)]
         self._places = [
