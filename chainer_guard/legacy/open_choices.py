@@ -13,6 +13,7 @@ import math
 import sys
 from typing import Any, Callable, NamedTuple
 
+from ..core import hash_order
 from ..core.patches import Patch, wrap
 from ..core.source import helpers
 from . import eras, reporting
@@ -25,6 +26,8 @@ _SET_THE_PYTHON = (
     "and nothing shows which Python this file is for. Say which in chainer-guard.toml, as `python = 2` or "
     "`python = 3`, or with --python."
 )
+_KEYS_OF_DICT: type = type({"": 0}.keys())
+_SETS_AND_DICTS = (set, frozenset, dict, collections.defaultdict, collections.Counter, _KEYS_OF_DICT)
 _looks: dict[str, int] = collections.defaultdict(int)
 
 
@@ -51,15 +54,25 @@ def watch_rounding(number: Any, flag: str) -> Any:
 
 
 def watch_numbering(keys: Any, flag: str) -> Any:
-    """Return the set that the script is about to number, as in `enumerate(set(words))`."""
-    difference = ""
-    if type(keys) is set and len(keys) > 1 and isinstance(next(iter(keys)), str):
-        difference = (
+    """Return what the script is about to number, as in `enumerate(set(words))` or `enumerate(counts)`."""
+    _look(flag, _order_difference(keys))
+    return keys
+
+
+def _order_difference(keys: Any) -> str:
+    """Return how Python 2's order of these words would have differed, or nothing if it is no such collection."""
+    kind = type(keys)
+    if kind not in _SETS_AND_DICTS or len(keys) < 2 or not isinstance(next(iter(keys)), str):
+        return ""
+    if kind in (set, frozenset):
+        return (
             "numbers a set of words, whose order is another in each run. In Python 2 it was always the same, "
             "so saved weights may need that order"
         )
-    _look(flag, difference)
-    return keys
+    # Code of today numbers dicts all the time, and counts on their order.
+    if eras.caller_is_old() and hash_order.insertion_order(keys) != list(keys):
+        return "numbers a dict's words in the order of adding. Python 2 had another, which saved weights may need"
+    return ""
 
 
 def _look(flag: str, difference: str) -> None:

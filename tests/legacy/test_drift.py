@@ -74,3 +74,41 @@ def test_an_old_script_reads_hdf5_text_as_text(folder):
         file["words"] = ["cat", "dog"]
     folder.write("main.py", "import h5py\nwords = h5py.File('words.h5', 'r')['words']\nprint(words[:], [*words])")
     assert folder.run("--python", 3, "--chainer", 5, "main.py").stdout == "['cat' 'dog'] ['cat', 'dog']\n"
+
+
+def test_a_blur_reflects_as_it_did():
+    pytest.importorskip("skimage")
+    image = numpy.array([[1.0, 0, 0, 0, 0, 0]])
+    small = skimage_resizing._resize(image, (1, 2), mode="reflect", anti_aliasing=True)
+    assert small.round(6).tolist() == [[0.295963, 0.000134]]  # As scikit-image 0.14.2 gave.
+
+
+def test_grey_levels_are_rounded_down_as_in_pillow_5():
+    pytest.importorskip("PIL")
+    text = """
+        import numpy as np
+        from PIL import Image, ImageEnhance, ImageOps
+        image = Image.fromarray(np.array([[[10, 200, 31], [255, 7, 90], [3, 4, 250]]], "uint8"))
+        grey = ImageOps.grayscale(image)
+        faded = ImageEnhance.Color(image).enhance(0)
+        flat = ImageEnhance.Contrast(image).enhance(0)
+    """
+    found = rewritten.run(text, eras.Age.OLD)
+    assert numpy.asarray(found["grey"]).tolist() == [[123, 90, 31]]
+    assert numpy.asarray(found["faded"])[..., 0].tolist() == [[123, 90, 31]]
+    assert numpy.asarray(found["flat"])[..., 0].tolist() == [[81, 81, 81]]
+
+
+@pytest.mark.parametrize(
+    ("expression", "with_numpy_1_16"),
+    [
+        ("round(float(np.percentile(x, 30)), 12)", 0.279999997467),
+        ("np.greater(x, np.float64(0.1)).tolist()", [False, True]),
+        ("str(round(np.float32(2.5))), str(round(2.5))", ("2.0", "2")),
+    ],
+)
+def test_float32_gives_an_old_script_its_old_results(expression, with_numpy_1_16):
+    if "percentile" in expression and numpy.__version__.startswith("1."):
+        pytest.skip("percentile is repaired only on NumPy 2")
+    found = rewritten.run(f"result = {expression}", eras.Age.OLD, np=numpy, x=numpy.float32([0.1, 0.7]))
+    assert found["result"] == with_numpy_1_16

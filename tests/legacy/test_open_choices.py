@@ -35,10 +35,14 @@ def test_an_open_python_is_said_at_the_line_with_both_results(folder):
 
 
 def test_an_open_python_is_said_where_a_set_of_words_is_numbered(folder):
-    folder.write("main.py", "sorted(list(set('ab'))), list(set([1, 2]))\ndict(enumerate(set('ab')))")
-    folder.run("main.py")
-    (warning,) = folder.events("warning")
-    assert "main.py:2 numbers a set of words" in warning["message"]
+    lines = ["sorted(list(set('ab'))), list(set([1, 2]))", "dict(enumerate(set('ab')))", "words = set('ab')"]
+    lines += ["enumerate(words)", "counts = dict(b=1, a=2)", "enumerate(counts)"]
+    folder.write("main.py", "\n".join(lines))
+    folder.run("--chainer", 1, "main.py")
+    made, stored, counted = (event["message"] for event in folder.events("warning"))
+    assert "main.py:2 numbers a set of words" in made
+    assert "main.py:4 numbers a set of words" in stored
+    assert "main.py:6 numbers a dict's words" in counted
 
 
 def test_an_open_chainer_is_said_where_a_link_depends_on_it(folder):

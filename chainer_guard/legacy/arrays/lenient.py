@@ -214,6 +214,38 @@ def _old_index(index: Any, mended: Any) -> str:
     return f"indexes an array with {written}. Older releases of NumPy allowed that, so it is read as {read}"
 
 
+def equality_operands(a: Any, b: Any) -> tuple[Any, ...]:
+    """Return the operands of `==` or `!=`. Until NumPy 1.25, arrays whose shapes don't match were simply unequal."""
+    if type(a) in _PLAIN_VALUES and type(b) in _PLAIN_VALUES:
+        return a, b
+    if _have_unmatched_shapes(a, b) or _have_unmatched_shapes(b, a):
+        return False, True
+    return promotion.operands(a, b)
+
+
+def _have_unmatched_shapes(array: Any, other: Any) -> bool:
+    if not _is_numpy_array(array):
+        return False
+    if _is_numpy_array(other):
+        other_shape = other.shape
+    elif type(other) in (list, tuple) and all(type(item) in _PLAIN_VALUES for item in other):
+        other_shape = (len(other),)
+    else:
+        return False
+    return any(own != its and 1 not in (own, its) for own, its in zip(reversed(array.shape), reversed(other_shape)))
+
+
+def condition(value: Any) -> Any:
+    """Return what to test in `if value:`. Until NumPy 2.2, an empty array was false."""
+    if type(value) is not bool and _is_numpy_array(value) and value.size == 0:
+        return False
+    return value
+
+
+def _is_numpy_array(value: object) -> bool:
+    return type(value) is getattr(sys.modules.get("numpy"), "ndarray", None)
+
+
 def modulo_operands(a: Any, b: Any) -> tuple[Any, ...]:
     """Return the operands of `%`, which is arithmetic or formatting."""
     if isinstance(a, str):

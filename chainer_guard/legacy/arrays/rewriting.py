@@ -134,12 +134,34 @@ class _LenientRewriter(ast.NodeTransformer):
         sides = (node.left, node.comparators[0])
         is_plain = len(node.ops) == 1 and type(node.ops[0]) in _COMPARISONS
         is_exact = any(_is_no_array(side) or _is_whole_literal(side) for side in sides)
+        prepare: Any = promotion.operands
+        if isinstance(node.ops[0], (ast.Eq, ast.NotEq)):
+            prepare = lenient.equality_operands
+            is_exact = is_exact and not any(isinstance(side, ast.List) for side in sides)
         self.generic_visit(node)
         if not self._has_numpy_1 or not is_plain or is_exact:
             return node
-        operands = ast.Starred(self._call(promotion.operands, node.left, node.comparators[0], at=node), ast.Load())
+        operands = ast.Starred(self._call(prepare, node.left, node.comparators[0], at=node), ast.Load())
         operator = helper_at("operator", _COMPARISONS[type(node.ops[0])])
         return ast.copy_location(ast.Call(operator, [operands], []), node)
+
+    def visit_If(self, node: ast.If | ast.IfExp | ast.While) -> ast.AST:
+        self.generic_visit(node)
+        if self._has_numpy_1:
+            node.test = self._as_condition(node.test)
+        return node
+
+    visit_IfExp = visit_While = visit_If
+
+    def _as_condition(self, test: ast.expr) -> ast.expr:
+        """Return a test in which a variable may hold an empty array. What a pass has added has no line, and stays."""
+        if isinstance(test, ast.BoolOp):
+            test.values = list(map(self._as_condition, test.values))
+        elif isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
+            test.operand = self._as_condition(test.operand)
+        elif isinstance(test, (ast.Name, ast.Attribute, ast.Subscript)) and hasattr(test, "lineno"):
+            return self._call(lenient.condition, test, at=test)
+        return test
 
     def _preparer_of_operands(self, node: ast.BinOp) -> Any:
         """Return the helper that prepares the two operands, or None if they need none."""

@@ -40,6 +40,7 @@ ROWS = [
     ),
     *Release("NumPy", "1.22").moved("numpy", "pickle", "loads"),
     *Release("NumPy", "1.22").renamed("numpy", "numpy", ndfromtxt="genfromtxt"),
+    Release("NumPy", "1.19").call("builtins:round", ".substitutes.python:round_scalar", "Expect an int."),
     Release("NumPy", "1.19").call("numpy:issubdtype", f"{_OURS}:issubdtype", "Pass numpy.floating, not float."),
     *_1_23.rebuilt("numpy", _OURS, asscalar="array.item()", alen="len"),
     _1_23.call("numpy:loadtxt", f"{_OURS}:loadtxt", "Read floats, then use astype. Give a delimiter of one character."),

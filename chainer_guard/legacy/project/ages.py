@@ -44,7 +44,7 @@ def choose(sources: Sequence[Source], record: records.Record | None, is_library:
             if _is_long_gone(row) and (source.path, line) in running:
                 return Age.NUMPY_1, f"{source.path.name}:{line} uses {row.name}"
     if record and record.dates and record.dates.last < _NUMPY_2_DAY:
-        return Age.NUMPY_1, f"its history in git ends on {record.dates.last}"
+        return Age.NUMPY_1, f"the main part of its history in git ends on {record.dates.last}"
     if uses or any(source.refusal or _OLD_HABITS.search(source.text) for source in sources):
         return Age.UNDATED, ""
     return Age.TODAY, ""

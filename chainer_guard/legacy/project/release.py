@@ -165,7 +165,7 @@ class _ReleaseChooser:
                 release = needed
             # A requirement of a later release shows that the project was taken up again.
             if release >= allowed[0]:
-                yield ChainerChoice(release, f"its history in git ends on {last_day}"), True
+                yield ChainerChoice(release, f"the main part of its history in git ends on {last_day}"), True
 
     def _last_day(self) -> datetime.date | None:
         """Return the day on which the project's history ends, if that was before Chainer 7. Later it proves nothing."""

@@ -274,13 +274,18 @@ def adapt(owner: Any, name: str) -> Any:
         kinds, function = _CHANGED_METHODS[name]
         if isinstance(owner, kinds) and not _is_overridden(owner, name):
             return SimpleNamespace(**{name: MethodType(function, owner)})
-    elif name in REMOVED and not hasattr(owner, name):
+    elif name in REMOVED and _lacks_old_attribute(owner, name):
         successor, convert = REMOVED[name]
         if successor in VIEWS and name.startswith("iter") and _has_plain_view(owner, successor):
             return SimpleNamespace(**{name: lambda: iter(ordering.view_in_order(owner, successor))})
         if hasattr(owner, successor):
             return SimpleNamespace(**{name: convert(getattr(owner, successor))})
     return owner
+
+
+def _lacks_old_attribute(owner: object, name: str) -> bool:
+    """Return whether to use `REMOVED`. NumPy kept `tostring` until 2.3, but its bytes equal no text."""
+    return not hasattr(owner, name) or (name == "tostring" and type(owner).__module__ == "numpy")
 
 
 def adapt_in_any_order(owner: Any, name: str) -> Any:

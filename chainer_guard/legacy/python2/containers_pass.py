@@ -55,13 +55,21 @@ class _ContainerRewriter(ast.NodeTransformer):
         if is_compiled(node):
             return node
         keywords = node.args.kwarg
-        removes_keyword = keywords is not None and _removes_from(keywords.arg, node)
+        is_init = node.name == "__init__"
+        # A plain dict forgets a key that is removed, whose slot has decided where the others lie.
+        needs_our_dict = keywords is not None and (is_init or _removes_from(keywords.arg, node))
         self.generic_visit(node)
-        if keywords is not None and removes_keyword:
-            # A plain dict forgets a key that is removed, whose slot has decided where the others lie.
-            ours = call(ordering.make_dict, ast.Name(keywords.arg, ast.Load()), at=node)
+        if keywords is not None and needs_our_dict:
+            convert = ordering.keywords_of_init if is_init else ordering.make_dict
+            ours = call(convert, ast.Name(keywords.arg, ast.Load()), at=node)
             assignment = ast.Assign([ast.Name(keywords.arg, ast.Store())], ours)
             node.body.insert(ast.get_docstring(node) is not None, ast.copy_location(assignment, node))
+        return node
+
+    def visit_keyword(self, node: ast.keyword) -> ast.AST:
+        self.generic_visit(node)
+        if node.arg is None:
+            node.value = call(ordering.mapping_in_order, node.value, at=node.value)
         return node
 
     def visit_Dict(self, node: ast.Dict) -> ast.AST:

@@ -168,7 +168,7 @@ class _Rewriter(ast.NodeTransformer):
         has_only_literals = all(isinstance(argument, ast.Constant) for argument in node.args)
         if asks_for_type:
             node.args[1] = call(builtin.with_old_subclasses, node.args[1], at=node)
-        if name == "print":
+        if name == "print" or last_name(function) == "text_type":
             node.args = [_shown(argument) for argument in node.args]
         if asks_for_unicode:
             node.args[0] = call(differences.tested_for_unicode, node.args[0], at=node.args[0])
@@ -270,7 +270,7 @@ def _may_format(operation: ast.operator, right: ast.expr) -> bool:
 
 
 def _shown(argument: ast.expr) -> ast.expr:
-    """Return an argument of the function `print`, made to read as it did in Python 2."""
+    """Return an argument of `print` or `six.text_type`, made to read as it did in Python 2."""
     if isinstance(argument, (ast.Starred, ast.Constant)):
         return argument
     return call(shown, argument, at=argument)

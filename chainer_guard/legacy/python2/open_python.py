@@ -31,7 +31,7 @@ def rewrite(source: Source) -> bool:
 
 
 class _OperationWatcher(ast.NodeTransformer):
-    """Puts a watched form beside each division, each call of `round`, and each set that is numbered."""
+    """Puts a watched form beside each division, each call of `round`, and each set or dict that is numbered."""
 
     def __init__(self, source: Source) -> None:
         self.flag_count = 0
@@ -70,7 +70,7 @@ class _OperationWatcher(ast.NodeTransformer):
         if name in ("len", "sorted"):
             self._in_any_order.update(node.args)
         self.generic_visit(node)
-        if name in _NUMBERS_ITEMS and node not in self._in_any_order and node.args and _is_new_set(node.args[0]):
+        if name in _NUMBERS_ITEMS and node not in self._in_any_order and node.args and _may_be_unordered(node.args[0]):
             keys = node.args[0]
             flag = self._new_flag()
             watched = call(open_choices.watch_numbering, copy.deepcopy(keys), ast.Constant(flag), at=keys)
@@ -95,8 +95,10 @@ def _choice(flag: str, watched: ast.expr, plain: ast.expr) -> ast.expr:
     return ast.copy_location(ast.IfExp(helpers.flag(flag), watched, plain), plain)
 
 
-def _is_new_set(node: ast.expr) -> bool:
-    return isinstance(node, ast.SetComp) or (isinstance(node, ast.Call) and getattr(node.func, "id", "") == "set")
+def _may_be_unordered(node: ast.expr) -> bool:
+    if isinstance(node, ast.Call):
+        return last_name(node.func) in ("set", "keys")
+    return isinstance(node, (ast.SetComp, ast.Name, ast.Attribute))
 
 
 def _is_no_int(node: Any) -> bool:

@@ -118,6 +118,15 @@ def add_up(stock: Function, /, items: Any, *start: Any, **options: Any) -> Any:
     return total
 
 
+def round_scalar(stock: Function, /, *arguments: Any, **options: Any) -> Any:
+    """Stand for the builtin `round`, which gave one of NumPy's floats back in its own type, and not as an int."""
+    numpy: Any = sys.modules.get("numpy")
+    is_numpy_float = len(arguments) == 1 and isinstance(arguments[0], getattr(numpy, "floating", ()))
+    if is_numpy_float and not options and eras.caller_is_old():
+        return numpy.rint(arguments[0])
+    return stock(*arguments, **options)
+
+
 def split_at_text(pattern: Any, string: Any, maxsplit: int = 0, flags: int = 0) -> list[Any]:
     """Split as `re.split` once did. It passed over empty matches, so `(\\W+)?` gave words rather than letters."""
     pieces = []

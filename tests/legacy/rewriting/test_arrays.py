@@ -138,6 +138,8 @@ def test_an_undated_script_is_told_where_an_error_was_forgiven(tmp_path):
         ("(np.float32([0.1]) > np.float64(0.1)).any()", False),
         ("sum([0.1] * 10)", 0.9999999999999999),
         ("np.uint8(200) << 8", 51200),
+        ("np.ones(2) == np.ones(3), np.ones(2) != [], (np.ones((2, 2)) == [1, 2]).sum()", (False, True, 2)),
+        ("[1 if found and not found else 2 for found in (np.ones(0), np.ones(1))]", [2, 2]),
         ("next(map(np.maximum, [np.ones(1, 'f')], [np.float64(2)])).dtype", "float32"),
     ],
 )

@@ -100,3 +100,24 @@ logging.warning("%s %r", 1 / 3.0, 1 / 3.0)
 print "{}".format(numpy.float32(0.1)), bytes(12), isinstance("a", bytes), isinstance(numpy.argmax([1]), (int, long))
 print halved([3, 5]).tolist(), numpy.ceil(7) / 2, max(None, 3, key=lambda value: value)
 print bytearray("a")[0], numpy.frombuffer("\xff", "u1").tolist()
+
+import six
+
+class Heads(object):
+    def __init__(self, size=0, **heads):
+        print heads.keys()
+
+class Passing(Heads):
+    def __init__(self, **heads):
+        super(Passing, self).__init__(**heads)
+        super(Passing, self).__init__(a=1, i=2, q=3, y=4)
+        Heads.__init__(self, a=1, i=2, q=3, y=4)
+
+Heads(policy=2, value=1, aux=3, reward=4, mu=5)
+Heads(a=1, i=2,  # (Each of these wants the same slot.
+      q=3, size=4, y=5)
+Passing(a=1, i=2, q=3, y=4)
+(lambda **named: Heads(**named))(a=1, i=2, q=3, y=4)
+Heads(a=1, i=2, **{"q": 3, "y": 4})
+print six.text_type(0.1 * 3)
+print numpy.array([97, 98], "u1").tostring() == "ab", "<" + numpy.array([97], "u1").tostring()
