@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import re
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Iterator
 
@@ -24,6 +25,7 @@ _FUNCTION = re.compile(r"^\s*(?:function\s+(\w+)|(\w+)\s*\(\))[\s()]*\{(.*?)(?:^
 _SCRIPT = re.compile(r"[\w-]+(?=\.py\b)|(?<=-m )[\w.]+")
 _INNER_SCRIPT = re.compile(r"[\w./-]+\.(?:ba)?sh\b")
 _FILE_TEST = re.compile(r"(\[|\btest)\s+(!\s+)?-[edfs]\s|\b(if|!)\s+(ls|grep)\s")
+_ONLY_IF_MISSING = re.compile(r"-[efs] [^;\n]*\|\|[^;\n]*|! -[efs] [^;\n]*&&[^;\n]*|\bif [^\n]*! -[efs] (?s:.*?)\bfi\b")
 _APPENDING = re.compile(r"(>>|\btee\s+(?:-a|--append)\s)\s*((?:\$\([^)]*\)|[^\s;&|<>()])+)")
 _ASSIGNMENT = re.compile(r"(?:^|[\s;])(\w+)=((?:\$\([^)]*\)|[^\s;])*)")
 _SUBSTITUTION = re.compile(r"\$\{?(\w+)\}?|\$\([^)]*\)")
@@ -103,10 +105,24 @@ def appended_files(script: Path) -> list[str]:
     for found in _APPENDING.finditer(text):
         command = re.split(r"[;|\n]|&&", text[: found.start()])[-1]
         is_pythons = found[1] == ">>" and named_scripts(command) and "echo" not in command
-        is_emptied = re.search(rf"((?<!>)> *|\btee +|\brm .*){re.escape(found[2])}(?![^\s;&|)])", text)
-        if not (is_pythons or is_emptied):
+        if not (is_pythons or _is_emptied(found[2], text, values)):
             patterns += [_as_pattern(os.path.join(folder, found[2]), values) for folder in folders]
     return patterns
+
+
+def _is_emptied(file: str, text: str, values: dict[str, str]) -> bool:
+    """Return whether a script starts a file anew. One that writes a header only if the file is missing doesn't."""
+    unconditional = _ONLY_IF_MISSING.sub("", text)
+    if re.search(rf"((?<!>)> *|\btee +){re.escape(file)}(?![^\s;&|)])", unconditional):
+        return True
+    path = Path(_as_pattern(file, values))
+    removed = [word for words in re.findall(r"\brm +([^;&|\n]*)", text) for word in words.split()]
+    return any(
+        fnmatch(str(each), _as_pattern(word, values).rstrip("/"))
+        for word in removed
+        for each in (path, *path.parents)
+        if each.name
+    )
 
 
 def _as_pattern(word: str, values: dict[str, str]) -> str:

@@ -196,6 +196,7 @@ def test_the_scripts_that_may_skip_one_of_a_command_s_trials(script, may_skip):
 
 def test_the_files_that_a_script_appends_to(folder):
     script = 'L="logs/$n.txt"; python t.py | tee -a "$L"; python t.py >> own; : > new; echo 1 >> new; echo 2 >>old'
+    script += "; [ -e old ] || echo header > old; rm -rf gone/; echo 3 >> gone/log"
     folder.write("job.sh", script)
     assert shell_loops.appended_files(folder.path / "job.sh") == ["logs/*.txt", "old"]
 
