@@ -32,6 +32,7 @@ def main(arguments: argparse.Namespace) -> int:
         raise GuardError(f"{source} has no events. Give a run directory, once its run has started.")
     of_children = {child: _overview(RunPaths(child).journal) for child in children.descendants(directory)}
     of_children = dict(sorted(of_children.items(), key=lambda item: item[1].first_time or 0))
+    overview.has_inexact_child = not all(child.is_exact for child in of_children.values())
     output = arguments.output or RunPaths(directory).report
     _write(render(overview, directory, of_children), output, source)
     if not arguments.json:

@@ -113,11 +113,17 @@ class Overview(Totals):
         self._provenance: dict[str, object] = {}
         self.first_time: float | None = None
         self.last_time: float | None = None
+        self.has_inexact_child = False
         super().__init__(events)
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether the results are those of a run without faults. A job's are only if each child's are."""
+        return not (self.counts["inexact"] or self.counts["skipped"] or self.has_inexact_child)
 
     def figures(self) -> dict[str, object]:
         """Return what `report --json` prints."""
-        exact = not (self.counts["inexact"] or self.counts["skipped"])
+        exact = self.is_exact
         resumes = sum(self.resumes.values())
         figures: dict[str, object] = {
             "state": self.state,

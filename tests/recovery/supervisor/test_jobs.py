@@ -144,7 +144,7 @@ def test_a_loop_that_skips_its_finished_trials_goes_on_with_the_next(folder, imp
 
 
 @pytest.mark.slow
-def test_a_job_fails_if_a_trial_that_is_known_by_its_order_is_passed_over(folder):
+def test_a_job_fails_if_a_trial_that_is_known_by_its_order_is_passed_over(folder, capsys):
     # The second trial fails while the file `go` is missing.
     folder.write("trial.py", "import member, os; assert not os.path.exists('r1') or os.path.exists('go')")
     folder.write("job.sh", "trial() { [ -e r$1 ] || { python trial.py a && mv result r$1; }; }; trial 1; trial 2")
@@ -153,6 +153,7 @@ def test_a_job_fails_if_a_trial_that_is_known_by_its_order_is_passed_over(folder
     again = folder.run("job.sh", check=False)
     assert "by its order alone" in again.stderr and again.stderr.endswith("NOT exact\n")
     assert again.returncode == 1 and "an EARLIER trial's results" in again.stderr
+    assert command(folder, capsys, "report", "--json")["exact"] is False
 
 
 @pytest.mark.parametrize(
