@@ -12,8 +12,13 @@ from ..._errors import GuardError
 from ...core.rundir import events
 from ...core.source.ownership import is_stock
 from ..state.kinds import as_root, is_guards_extension
+from ..state.scopes import Scope
 
 _INTERVAL = chainer.training.triggers.IntervalTrigger
+_STOCK_ATTRIBUTES = frozenset(
+    {"updater", "stop_trigger", "observation", "out", "reporter"}
+    | {"_done", "_extensions", "_start_at", "_snapshot_elapsed_time", "_final_elapsed_time"}
+)
 
 
 def every_step(trainer: Any) -> bool:
@@ -28,12 +33,17 @@ def never(trainer: Any) -> bool:
 class TriggerProxy:
     """An object that is called in a trigger's place, and otherwise passes for it."""
 
+    _trigger: Any
+    _call: Callable[[], bool]
+
     def __init__(self, trigger: Any, call: Callable[[], bool]) -> None:
-        self._trigger = trigger
-        self._call = call
+        vars(self).update(_trigger=trigger, _call=call)
 
     def __call__(self, trainer: Any) -> bool:
         return self._call()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self._trigger, name, value)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_trigger"), name)
@@ -47,6 +57,8 @@ class ExtensionEntry:
         self.stock = stock
         self.extension = stock.extension
         self.trigger = stock.trigger
+        self.installed = stock.trigger
+        """What we have given the Trainer as the trigger. If its entry has another, the script has put that there."""
         self.root = as_root(self.extension)
         self.called_at = -1
         """The iteration of its last call."""
@@ -63,6 +75,14 @@ class ExtensionEntry:
         """The trigger at which a LogReport or a PlotReport writes. Between those, it only gathers the reports."""
         if kind in (extensions.LogReport, extensions.PlotReport) and type(self.extension._trigger) is _INTERVAL:
             self._log_interval = self.extension._trigger
+
+    def install(self, proxy: TriggerProxy) -> None:
+        if not self.has_another_trigger():  # A resume may have brought one back.
+            self.stock.trigger = proxy
+        self.installed = proxy
+
+    def has_another_trigger(self) -> bool:
+        return self.stock.trigger is not self.installed
 
     def needs_sound_weights(self, updater: Any, on_gpu: bool) -> bool:
         """Return whether the weights have to be checked for NaN before this call, which may evaluate, save or log.
@@ -114,6 +134,30 @@ class ExtensionEntry:
         if type(self.trigger) is _INTERVAL:
             self.trigger._previous_iteration = updater.iteration - 1
             self.trigger._previous_epoch_detail = updater.previous_epoch_detail or 0.0
+
+
+def trainer_scope(trainer: Trainer) -> Scope:
+    """Return the attributes that the script gives a Trainer, as in `trainer.best_loss = loss`."""
+    attributes = vars(trainer)
+    return Scope(
+        read=lambda: {name: value for name, value in attributes.items() if name not in _STOCK_ATTRIBUTES},
+        write=attributes.update,
+        delete=lambda name: attributes.pop(name, None),
+    )
+
+
+def replaced_triggers_scope(entries: list[ExtensionEntry]) -> Scope:
+    """Return the triggers that the run has put in place of its extensions' first ones, by the extensions' names."""
+    by_name = {entry.name: entry for entry in entries}
+
+    def read() -> dict[str, Any]:
+        return {entry.name: entry.stock.trigger for entry in entries if entry.has_another_trigger()}
+
+    def write(triggers: dict[str, Any]) -> None:
+        for name in triggers.keys() & by_name.keys():
+            by_name[name].stock.trigger = triggers[name]
+
+    return Scope(read, write, delete=lambda name: write({name: by_name[name].installed}))
 
 
 def _is_due(interval: Any, updater: Any) -> bool:

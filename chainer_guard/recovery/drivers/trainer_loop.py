@@ -32,7 +32,7 @@ from ..session.restarts import Place
 from ..session.step import RollBack, Stepper
 from ..state.baseline import Roots
 from ..state.kinds import as_root
-from .entries import ExtensionEntry, TriggerProxy, never
+from .entries import ExtensionEntry, TriggerProxy, never, replaced_triggers_scope, trainer_scope
 from .stop_trigger import StopTrigger
 
 
@@ -45,6 +45,7 @@ class TrainerLoop(abc.ABC):
         self._entries = entries
         self._stop_trigger = StopTrigger(trainer.stop_trigger)
         self._objects = TrainingObjects(self._updater)
+        self._objects.drivers_scopes = {"trainer": trainer_scope(trainer), "triggers": replaced_triggers_scope(entries)}
         is_guarded = isinstance(self._updater, GuardedUpdater)
         self._stepper = Stepper(self._objects, self._updater._faults_to_heal if is_guarded else None)
         self._progress: dict[str, Any] = {"owed": [], "fired": False, "called": []}
@@ -122,7 +123,7 @@ class TrainerLoop(abc.ABC):
         self.trainer.stop_trigger = TriggerProxy(self._stop_trigger.trigger, self._should_stop)
         for index, entry in enumerate(self._entries):
             if entry.trigger is not never:
-                entry.stock.trigger = TriggerProxy(entry.trigger, functools.partial(self._run_extension, index))
+                entry.install(TriggerProxy(entry.trigger, functools.partial(self._run_extension, index)))
 
     def _begin(self) -> None:
         """Let the script see the real stop trigger and `update` again. Chainer's loop has taken the proxies."""
@@ -213,8 +214,12 @@ class TrainerLoop(abc.ABC):
                 entry.called_at = self._updater.iteration
         with self.trainer.reporter.scope(self.trainer.observation):
             for index, entry in enumerate(self._entries):
-                if entry.name in remaining:
+                if entry.name not in remaining:
+                    continue
+                if not entry.has_another_trigger():
                     self._run_extension(index, has_fired=has_fired and entry.name == remaining[0])
+                elif entry.stock.trigger(self.trainer):
+                    self._run_extension(index, has_fired=True)
 
     def _run_extension(self, index: int, has_fired: bool = False) -> bool:
         """Ask an extension's trigger, and call it if that fires. It returns False, so that Chainer doesn't call it."""

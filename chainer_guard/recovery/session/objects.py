@@ -43,6 +43,8 @@ class TrainingObjects:
         """What the user has named in `state=`."""
         self.scopes: dict[str, Scope] = {}
         """Where the script keeps the variables that the training can change."""
+        self.drivers_scopes: dict[str, Scope] = {}
+        """The scopes that no walk finds, and that the driver knows of."""
         self.is_stepped_by_caller = False
         """Whether the step is the body of a loop in the script's innermost frame, as it is with `loop`."""
         self._libraries = LibraryGlobals()
@@ -85,8 +87,9 @@ class TrainingObjects:
         references = reached_from(())
         with warn_on_error("find the script's variables"):
             callers = own_frames(sys._getframe())[-1:] if self.is_stepped_by_caller else []
-            references = reached_from([*roots, *callers])
-            self.scopes = find_scopes(references)
+            known = [value for scope in self.drivers_scopes.values() for value in scope.read().values()]
+            references = reached_from([*roots, *callers, *known])
+            self.scopes = {**find_scopes(references), **self.drivers_scopes}
             for frame in callers:
                 if frame.f_code.co_flags & inspect.CO_OPTIMIZED:  # A module's variables have their scope already.
                     self.scopes["frame"] = running_scope(frame.f_code)

@@ -45,6 +45,8 @@ class Setup:
         """The lengths of the datasets, by their iterators' paths."""
         self.shapes: dict[str, tuple[int, ...]] = {}
         """The shapes of the parameters that had one, by their paths."""
+        self.frozen: dict[str, tuple[bool, bool]] = {}
+        """The `members.gradient_flags` of the parameters that need no gradient, by their paths."""
         self.surveys = datasets.Surveys()
         self.graphs: list[weakref.ref[chainer.FunctionNode]] = []
         """The ends of the graphs that the last capture met, and couldn't hold."""

@@ -23,7 +23,7 @@ from .baseline import DATASETS, HELD, REGISTERED, Roots, Setup
 from .data import DATA_BYTES, ConstantArray
 from .encoding import Encoder
 from .gpu_arrays import to_pinned
-from .kinds import class_name, rules_for
+from .kinds import class_name, rules_for, unforced
 from .unsaved import is_fault_of_the_run
 
 _STATISTICS = ("avg_mean", "avg_var")
@@ -79,6 +79,8 @@ class _Capture(Encoder):
     def __init__(self, setup: Setup, *, with_gradient: Collection[int] = (), surveying: bool = False) -> None:
         super().__init__(setup, surveying=surveying)
         self._with_gradient = with_gradient
+        self._stepped: set[int] = set()
+        """The ids of the parameters that the training's own optimizers update."""
         self._datasets: list[tuple[str, Any]] = []
         self._encoders.update(
             dataset=self._dataset,
@@ -93,6 +95,9 @@ class _Capture(Encoder):
         for name, link in roots.get("model", {}).items():
             for path, part in members.parts_of(link, child_path("model", name)):
                 self._paths.setdefault(id(part), path)
+        for optimizer in roots.get("optimizer", {}).values():
+            for link in members.links_of(unforced(optimizer).target):
+                self._stepped.update(id(vars(link)[name]) for name in link._params)
         self.setup.graphs.clear()
         try:
             tree = self._tree(roots)
@@ -189,13 +194,30 @@ class _Capture(Encoder):
                 self.setup.shapes[path] = shape
             elif self.setup.shapes.get(path, shape) != shape:
                 node["first_shape"] = self.setup.shapes[path]
-            if id(value) in self._with_gradient and value._grad is not None:
+            if value._grad is not None and self._needs_gradient(value):
                 node["grad"] = self._array(value._grad, path + "#grad")
+        flags = members.gradient_flags(value)
+        if flags != self.setup.frozen.get(path, members.NOT_FROZEN):
+            node["requires_grad"] = flags
+            if self.surveying:
+                self.setup.frozen[path] = flags
         if value.update_rule is not None:
             node["rule"] = self.encode(value.update_rule, path + "#rule")
         if not rules_for(type(value)).ignored.issuperset(vars(value)):  # As after `param.mask = ...`.
             node["extras"] = self.fields(members.attributes_of(value), path + "#extras")
         return node
+
+    def _needs_gradient(self, parameter: chainer.Parameter) -> bool:
+        """Return whether a later step may use the gradient that a parameter has.
+
+        Outside the training's own models, nothing tells when a gradient is cleared. It may gather for a whole epoch.
+        """
+        if id(parameter) in self._with_gradient:
+            return True
+        if self.surveying or id(parameter) in self._stepped:
+            return False
+        with chainer.using_device(parameter.device):
+            return not parameter.xp.isnan(parameter._grad).all()  # Chainer starts a gradient as NaN.
 
     def _persistent(self, value: Any, path: str) -> Node:
         """A persistent is part of the weights, so it is written even while it is constant: a large one only once."""
@@ -219,6 +241,8 @@ class _Capture(Encoder):
             self._new_links.append(path)
         elif not self.surveying and path.startswith("model/") and path in self.setup.outlines:
             self._warn_of_added_links(children, path)
+        if self.surveying and isinstance(link, chainer.Sequential):
+            self.setup.outlines[path + "#form"] = members.form_of(link)
         params = {name: own[name] for name in sorted(link._params)}
         parts = self.fields({**params, **children}, path)
         persistents = {name: self._persistent(own[name], child_path(path, name)) for name in sorted(link._persistent)}

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import functools
 import operator
 import types
 from typing import Any, Callable, Iterator
@@ -19,7 +20,7 @@ from ...core.strings import ByteString
 from ..checkpoint import constants, nodes
 from ..checkpoint.nodes import Node, child_path, kind_of
 from ..checkpoint.state import State
-from . import generators, members, named, open_files, protocols, reducing, sets, streams
+from . import functions, generators, members, named, open_files, protocols, reducing, sets, streams
 from .baseline import Setup
 from .classes import CannotRebuild, container_class
 from .data import ConstantArray, Samples, digest_of_array
@@ -68,6 +69,7 @@ class Decoder(Plan):
             "dict": self._dict,
             "dict_view": self._dict_view,
             "file": self._file,
+            "function": self._function,
             "generator": self._generator,
             "id": self._id,
             "item": self._item,
@@ -78,6 +80,7 @@ class Decoder(Plan):
             "named": self._named,
             "opaque": self._opaque,
             "packed": self._packed,
+            "partial": self._partial,
             "record": self._record,
             "reduced": self._reduced,
             "same": self._same,
@@ -199,6 +202,24 @@ class Decoder(Plan):
     def _method(self, node: Node, current: Any, path: str) -> Any:
         owner = self.decode(node["of"], MISSING, path + "#of")
         return types.MethodType(self._named(node, MISSING, path), _present(owner))
+
+    def _function(self, node: Node, current: Any, path: str) -> Any:
+        now = tuple(functions.parts_of(current)) if type(current) is types.FunctionType else MISSING
+        module, _, name = node["name"].partition(":")
+        try:
+            parts = functions.FunctionParts(*self.decode(node["v"], now, path + "#parts"))
+            code = _present(functions.find_code(module, node["code"]))
+        except CannotRebuild:
+            return self._opaque(node, current, path)
+        return functions.put_together(module, code, name, parts)
+
+    def _partial(self, node: Node, current: Any, path: str) -> Any:
+        now = (current.func, current.args, current.keywords) if type(current) is functools.partial else MISSING
+        try:
+            function, arguments, keywords = self.decode(node["v"], now, path + "#parts")
+        except CannotRebuild:
+            return self._opaque(node, current, path)
+        return functools.partial(function, *arguments, **keywords)
 
     def _same(self, node: Node, current: Any, path: str) -> Any:
         if node["as"] in self._objects:
@@ -331,6 +352,11 @@ class Decoder(Plan):
 
     def _variable(self, node: Node, current: Any, path: str) -> Any:
         variable = self._plain_variable(node, current, path)
+        if "grad" in node:
+            gradient = self._new_array(node["grad"], on_device=variable.xp is not numpy)
+            self._later(variable._set_grad_without_check, gradient)
+        elif variable is current:
+            self._later(variable.cleargrad)
         if "volatile" in node:
             self._later(vars(variable).__setitem__, "_volatile", node["volatile"])
         return variable

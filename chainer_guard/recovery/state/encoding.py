@@ -19,7 +19,7 @@ from ...core.rundir.masking import masked_text
 from ..checkpoint import nodes
 from ..checkpoint.nodes import OPAQUE, Node, child_path
 from ..checkpoint.state import State
-from . import caches, generators, members, named, open_files, reducing, sets, streams, unsaved
+from . import caches, functions, generators, members, named, open_files, reducing, sets, streams, unsaved
 from .baseline import DATASETS, REGISTERED, Setup
 from .data import DATA_ITEMS, FEW_ITEMS, Constant, guess_constant, has_compound_items
 from .kinds import (
@@ -34,6 +34,7 @@ from .kinds import (
     buffer_of_csv_writer,
     class_name,
     is_incidental,
+    is_users,
     may_be_id,
     rules_for,
 )
@@ -77,6 +78,7 @@ class Encoder:
         self._depth_in_datasets = 0
         self._unsaved_notes: list[str] = []
         self._new_links: list[str] = []
+        self._open_functions: set[int] = set()
         # What is dealt with at the end of the walk, so that it takes no other object's path.
         self._structures: list[tuple[Node, dict[str, Any], str]] = []
         self._held: list[tuple[str, list[Any]]] = []
@@ -267,7 +269,30 @@ class Encoder:
             return dict(OPAQUE)
         if type(value) is types.MethodType and (node := self._method(value, path)):
             return node
+        if not self.surveying and "#own" not in path and (node := self._function(value, path)):
+            return node
         return self._made_by_the_run(value, path)
+
+    def _function(self, value: Any, path: str) -> Node | None:
+        """Return the node for a lambda, an inner function or a partial one. Return None if it can't be made again."""
+        if id(value) in self._open_functions:  # Its closure leads back to itself.
+            return None
+        parts: tuple[Any, ...]
+        if type(value) is functools.partial and not vars(value):
+            node = {"t": "partial"}
+            parts = value.func, value.args, value.keywords
+        elif type(value) is types.FunctionType and functions.can_make_again(value):
+            code = functions.digest_of_code(value.__code__)
+            node = {"t": "function", "name": f"{value.__module__}:{value.__qualname__}", "code": code}
+            parts = tuple(functions.parts_of(value))
+        else:
+            return None
+        self._open_functions.add(id(value))
+        try:
+            node["v"] = self.encode(parts, path + "#parts", whole=True)
+        finally:
+            self._open_functions.remove(id(value))
+        return {**node, "made": type(value).__name__, "digest": self.setup.unsaved.digest(value)}
 
     def _method(self, method: types.MethodType, path: str) -> Node | None:
         """Return the node for `self.loss = self.hinge_loss`, or None unless a restart has both of its parts."""
@@ -314,6 +339,8 @@ class Encoder:
             return dict(OPAQUE)
         # A pass's opening statements often make a function, and do so again in a restart.
         is_helper_of_a_pass = path.startswith(SCRIPT + "/") and callable(value)
+        if is_helper_of_a_pass and type(value) is types.FunctionType and is_users(value):
+            is_helper_of_a_pass = functions.is_made_before_running_line(value)
         if not (is_helper_of_a_pass or isinstance(value, types.BuiltinFunctionType) or self._is_in_a_new_link(path)):
             unsaved.announce(f"{path} is a {type(value).__name__} that the run has made, and can't be saved")
         return {"t": "opaque", "made": type(value).__name__, "digest": self.setup.unsaved.digest(value)}
@@ -502,6 +529,8 @@ class Encoder:
         if value.creator_node is not None and self.setup.originals.path_of(value.raw_array) is None:
             self.setup.graphs.append(weakref.ref(value.creator_node))
         node = self._without_graph(value, path)
+        if value.creator_node is None and value._grad is not None and not _is_our_own(path):
+            node["grad"] = self._array(value._grad, path + "#grad")
         if value.raw_array is not None:
             self._note_origin(node["v"], value.raw_array, "array", path)
         return node

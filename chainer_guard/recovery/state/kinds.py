@@ -155,7 +155,11 @@ _NOT_STATE = {
         "_grad_initializer _has_chainerx_array _chainerx_name _chainerx_grad_cache _chainerx_fallback_array "
         "_chainerx_nobp_array_cache _initial_device initializer update_rule"
     ),
-    "chainer.sequential.Sequential": "_layers",
+    "chainer.function.Function": "_node _owned_node",
+    "chainer.function_node.FunctionNode": (
+        "inputs outputs rank stack lazy_grad_sum _output_count _input_layouts _output_layouts _local_function_hooks "
+        "_input_indexes_to_retain _output_indexes_to_retain _retained_output_data"
+    ),
     "chainer.links.model.classifier.Classifier": "y loss accuracy",
     "chainer.optimizer.Hyperparameter": "_parent",
     "chainer.optimizer._Hookable": "optimizer _invalid_timing_fallback",
@@ -274,6 +278,8 @@ def _kind(cls: type) -> str:
     if issubclass(cls, frozenset) or (issubclass(cls, tuple) and hasattr(cls, "_fields")):
         return "tuple"
     if _is_dataset_with_state(cls):
+        return "object"
+    if issubclass(cls, (chainer.FunctionNode, chainer.Function)) and is_users(cls):  # It may count its calls.
         return "object"
     for base, kind in _KINDS_BY_BASE:
         if issubclass(cls, base):

@@ -14,6 +14,9 @@ import xxhash
 from ..checkpoint.nodes import child_path
 from .kinds import container_base, rules_for
 
+# The `gradient_flags` of an ordinary parameter.
+NOT_FROZEN = True, True
+
 
 def children_of(link: chainer.Link) -> Iterator[tuple[str, chainer.Link]]:
     children = getattr(link, "_children", ())
@@ -71,6 +74,15 @@ def set_attributes(owner: Any, values: dict[str, Any], removed: Iterable[str] = 
             object.__setattr__(owner, key, value)
         else:
             attributes[key] = value
+
+
+def gradient_flags(parameter: chainer.Parameter) -> tuple[bool, bool]:
+    """Return a parameter's `requires_grad` and its node's. Neither has a setter, so scripts set one or both."""
+    return parameter._requires_grad, parameter.node._requires_grad
+
+
+def set_gradient_flags(parameter: chainer.Parameter, flags: tuple[bool, bool]) -> None:
+    parameter._requires_grad, parameter.node._requires_grad = flags
 
 
 def cells_of(function: Any) -> dict[int, Any]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 import re
 import sys
 import types
@@ -17,6 +18,18 @@ from .kinds import MISSING, is_users
 _STOCK = ("chainer.functions.", "chainer.optimizer_hooks.", "chainer.links.", "chainer.optimizers.")
 _DTYPE = "numpy.dtype"
 _DTYPE_CODE = re.compile(r"[?bBhHiIlLqQefdFDO]|[<>|][biufcSUMm]\d+(\[\w+\])?")
+# By module, the functions that do nothing but compute. NumPy's ufuncs, such as `numpy.exp`, count too.
+_ARITHMETIC = {
+    "builtins": "abs max min pow round sum",
+    "math": "ceil cos exp floor log log10 log1p log2 sin sqrt tanh",
+    "numpy": (
+        "amax amin argmax argmin argsort around average clip concatenate cumsum dot flip fliplr flipud hstack max mean "
+        "median min nanmax nanmean nanmin nansum ones_like percentile prod roll rot90 round sort stack std sum "
+        "transpose var vstack zeros_like"
+    ),
+    "numpy.linalg": "norm",
+    "numpy.random": "beta binomial choice laplace normal permutation rand randint randn random shuffle uniform",
+}
 # Values of which there is only one.
 _SINGLETONS = {"NAType": "pandas:NA", "ellipsis": "builtins:Ellipsis"}
 
@@ -24,6 +37,8 @@ _SINGLETONS = {"NAType": "pandas:NA", "ellipsis": "builtins:Ellipsis"}
 def name_of(value: Any) -> str | None:
     """Return the name for which `find` gives this very value back, or None if there is none."""
     cls = type(value)
+    if id(value) in _arithmetic_names():
+        return _arithmetic_names()[id(value)][0]
     if issubclass(cls, numpy.dtype):
         code = value.char if value.isbuiltin == 1 and value.kind in "biufcO" else value.str
         return f"{_DTYPE}:{code}" if _DTYPE_CODE.fullmatch(code) else None
@@ -49,12 +64,23 @@ def find(name: str) -> Any:
         found = sys.modules.get(module)
         return found if isinstance(found, types.ModuleType) else MISSING
     found = look_up(name)
+    if id(found) in _arithmetic_names():
+        return found
     if isinstance(found, (types.FunctionType, type)):
         is_allowed = is_harmless(found) or is_users(found) or str(found.__module__).startswith(_STOCK)
         return found if is_allowed else MISSING
     if isinstance(found, enum.Enum) or (found is not None and name in _SINGLETONS.values()):
         return found
     return MISSING
+
+
+@functools.lru_cache(maxsize=None)
+def _arithmetic_names() -> dict[int, tuple[str, Any]]:
+    """Return each of those functions after its name, by its id. Holding the function keeps that id its own."""
+    names = [f"{module}:{name}" for module, listed in _ARITHMETIC.items() for name in listed.split()]
+    names += [f"numpy:{name}" for name, value in vars(numpy).items() if type(value) is numpy.ufunc]
+    functions = {name: look_up(name) for name in names}
+    return {id(function): (name, function) for name, function in functions.items() if function is not None}
 
 
 def is_harmless(function: Any) -> bool:

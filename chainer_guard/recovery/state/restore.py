@@ -193,6 +193,8 @@ class Restore(Decoder):
             self.decode(node["log"], now.pop(rules.append_only), path + "#log")
         values = self._fields(node["v"], now, path)
         removed = now.keys() - values.keys() - {*node.get("persistents", ()), *node.get("parts", ())}
+        if isinstance(owner, chainer.Sequential):
+            removed.discard("_layers")  # The script's stay if they are edited, or the checkpoint lacks them.
         if self._is_roll_back and is_scope(path):
             values.update(dict.fromkeys(removed, NoValue.UNSET))
         self._later(members.set_attributes, owner, values, removed)
@@ -220,8 +222,11 @@ class Restore(Decoder):
         self._parameter_array(node, current, path)
         self._later(current.cleargrad)
         if "grad" in node:
-            self.gradients_restored = True
+            self.gradients_restored |= "rule" in node and path.startswith("model/")
             self._later(current._set_grad_without_check, self._new_array(node["grad"], on_device=True))
+        flags = node.get("requires_grad", self.setup.frozen.get(path, members.NOT_FROZEN))
+        if tuple(flags) != members.gradient_flags(current):
+            self._later(members.set_gradient_flags, current, flags)
         if "rule" in node and (current.update_rule is not None or "new" in node["rule"]):
             rule = self.decode(node["rule"], current.update_rule, path + "#rule")
             self._later(setattr, current, "update_rule", rule)
@@ -297,6 +302,8 @@ class Restore(Decoder):
         }
         if self._is_roll_back:
             self._remove_added_members(node, link, parts)
+        if self.edits.edited(path + "#form"):  # The script now gives a Sequential other functions, or another order.
+            node = {**node, "v": {name: value for name, value in node["v"].items() if name != "_layers"}}
         self._fill_object(node, link, path)
         self._later(_set_members, link, params, persistents)
         for name, child in values.items():

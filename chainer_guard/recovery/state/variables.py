@@ -9,12 +9,13 @@ import functools
 import inspect
 import sys
 from types import CodeType, FrameType
-from typing import Any
+from typing import Any, Callable, Iterator
 
 # Code that names one of these may read any of its variables.
 _READ_LOCALS = frozenset({"locals", "vars", "exec", "eval"})
 _NEVER_FALL_THROUGH = ("RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE", "JUMP_FORWARD", "JUMP_ABSOLUTE")
 _STORES = ("STORE_FAST", "STORE_NAME", "STORE_GLOBAL", "STORE_FAST_STORE_FAST")
+CELL_ASSIGNMENTS = ("STORE_DEREF", "DELETE_DEREF")
 _JUMPS = frozenset({*dis.hasjrel, *dis.hasjabs})
 
 
@@ -77,6 +78,21 @@ def _is_read_after(code: CodeType, offset: int, name: str) -> bool:
     is_global = not code.co_flags & inspect.CO_OPTIMIZED
     if is_global and any(name in names_in(inner) for inner in inner_code(code)):
         return True
+
+    def assigns(instruction: dis.Instruction) -> bool:
+        return _mentions(instruction, name) and instruction.opname in _STORES
+
+    return any(_mentions(each, name) and not assigns(each) for each in _reachable(code, offset, assigns))
+
+
+def is_assigned_later(frame: FrameType, name: str) -> bool:
+    """Return whether a frame may still assign or delete a variable that it shares with its inner functions."""
+    later = _reachable(frame.f_code, frame.f_lasti, lambda instruction: False)
+    return any(each.opname in CELL_ASSIGNMENTS and each.argval == name for each in later)
+
+
+def _reachable(code: CodeType, offset: int, ends_path: Callable[[dis.Instruction], bool]) -> Iterator[dis.Instruction]:
+    """Yield each instruction that may run from this offset on."""
     instructions, offsets, handlers = _disassembled(code)
     pending = [max(0, bisect.bisect_right(offsets, offset) - 1)]
     seen = set()
@@ -86,17 +102,15 @@ def _is_read_after(code: CodeType, offset: int, name: str) -> bool:
             continue
         seen.add(index)
         instruction = instructions[index]
-        if _mentions(instruction, name):
-            if instruction.opname in _STORES:
-                continue
-            return True
+        yield instruction
+        if ends_path(instruction):
+            continue
         targets = [target for start, end, target in handlers if start <= instruction.offset < end]
         if instruction.opcode in _JUMPS:
             targets.append(instruction.argval)
         pending += [bisect.bisect_left(offsets, target) for target in targets]
         if not instruction.opname.startswith((*_NEVER_FALL_THROUGH, "JUMP_BACKWARD")):
             pending.append(index + 1)
-    return False
 
 
 def _mentions(instruction: dis.Instruction, name: str) -> bool:

@@ -2,6 +2,7 @@
 
 import argparse
 import copy
+import functools
 import logging
 import threading
 
@@ -162,3 +163,67 @@ def test_attributes_of_a_parameter_are_saved_and_taken_back(tmp_path):
     assert np.array_equal(Script(model=net()).load(path).model[0].W.mask, X > 0.5)
     put_back(early, first.roots(), first.setup)
     assert not hasattr(first.v.model[0].W, "mask")
+
+
+def scaling(factor):
+    return lambda x, shift=factor: factor * x + shift
+
+
+@pytest.mark.parametrize(
+    "make",
+    [lambda: scaling(3), lambda: functools.partial(np.clip, a_min=0.2, a_max=0.4), lambda: np.exp, lambda: np.max],
+    ids=["lambda", "partial", "ufunc", "numpy"],
+)
+def test_a_function_that_the_run_has_assigned(tmp_path, make):
+    first, now = restarted(tmp_path, lambda: {"apply": scaling(2)}, lambda v: setattr(v, "apply", make()))
+    assert np.array_equal(now.apply(X), first.apply(X))
+
+
+def test_a_lambda_is_not_cut_off_from_a_variable_that_will_change(tmp_path):
+    first = Script(apply=abs)
+    rate = 1
+    first.v.apply = lambda: rate
+    path = first.save(tmp_path)
+    rate = 2
+    Script(apply=abs).load(path, notes=["script/module/apply was made during the run and can't be rebuilt"])
+
+
+def test_freezing_a_parameter_and_adding_a_function_are_saved_and_taken_back(tmp_path):
+    first = Script(model=net())
+    early = capture(first.roots(), first.setup)
+    layers = list(first.v.model)
+    first.v.model[0].W.node._requires_grad = False
+    first.v.model.append(F.sigmoid)
+    now = Script(model=net()).load(first.save(tmp_path))
+    assert not now.model[0].W.node.requires_grad and now.model[-1] is F.sigmoid
+    put_back(early, first.roots(), first.setup)
+    assert first.v.model[0].W.node.requires_grad and list(first.v.model) == layers
+
+
+class CountedIdentity(chainer.Function):
+    calls = 0
+
+    def forward(self, inputs):
+        self.calls += 1
+        return inputs
+
+    def backward(self, inputs, gradients):
+        return gradients
+
+
+def test_gradients_that_gather_outside_the_optimizers(tmp_path):
+    def make():
+        return {"side": L.Bias(shape=(1,)), "shift": chainer.Variable(np.ones((2, 1), "f")), "f": CountedIdentity()}
+
+    def run(v):
+        v.side.cleargrads()
+        F.sum(v.f(v.side(v.shift))).backward()
+
+    _, now = restarted(tmp_path, make, run)
+    assert (now.side.b.grad.tolist(), now.shift.grad.tolist(), now.f.calls) == ([2], [[1], [1]], 1)
+
+
+def test_an_edit_of_the_order_of_a_sequential_takes_effect(tmp_path):
+    path = Script(model=chainer.Sequential(F.relu, L.Linear(2, 2))).save(tmp_path)
+    link = L.Linear(2, 2)
+    assert list(Script(model=chainer.Sequential(link, F.relu)).load(path).model) == [link, F.relu]

@@ -443,7 +443,7 @@ def test_a_roll_back_names_what_it_cannot_bring_back(tmp_path):
 
 def test_a_function_that_the_run_has_chosen_is_told_from_another(tmp_path):
     script = Script(activation=np.tanh)
-    script.v.activation = np.sin
+    script.v.activation = np.sinc
     note = "script/module/activation was made during the run and can't be rebuilt"
     Script(activation=np.tanh).load(script.save(tmp_path), notes=[note])
 

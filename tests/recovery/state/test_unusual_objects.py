@@ -215,7 +215,31 @@ def test_an_installed_package_that_was_started_is_the_users(tmp_path):
     assert support.python("-m", "project.train", cwd=package.parent).returncode == 0
 
 
-@pytest.mark.parametrize("made", [queue.Queue, lambda: lambda: 0])
+def test_what_the_run_sets_on_the_trainer_and_its_triggers(tmp_path):
+    def slow_down(trainer):
+        trainer.calls = getattr(trainer, "calls", 0) + 1
+        next(trainer.updater.get_optimizer("main").target.params()).array[...] /= trainer.calls
+        entry = trainer._extensions["slow_down"]
+        if trainer.calls == 1:
+            entry.trigger.period = 1
+        elif trainer.calls == 2:
+            assert trainer.updater.iteration == 3
+            entry.trigger = chainer.training.triggers.IntervalTrigger(4, "iteration")
+
+    assert_exact(tmp_path, lambda trainer: trainer.extend(slow_down, trigger=(2, "iteration")))
+
+
+def counting_function():
+    calls = 0
+
+    def count():
+        nonlocal calls
+        calls += 1
+
+    return count
+
+
+@pytest.mark.parametrize("made", [queue.Queue, counting_function])
 def test_an_object_that_cannot_be_restored_is_named(tmp_path, made):
     resumed(tmp_path, lambda trainer: trainer.extend(Keeper(print, lambda *_: made(), lambda _: 0)))
     assert "extension/Keeper/value was made during the run" in said(tmp_path)
