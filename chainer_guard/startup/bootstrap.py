@@ -59,7 +59,22 @@ def start() -> None:
         _guard(config, rank, seeds)
     else:
         hooks.after_import("chainer", _register_worker)
-        Patch("spawned worker", True, [wrap(f"{module}:prepare", _joining) for module in SPAWNING_MODULES]).install()
+        parts = [wrap(f"{module}:prepare", _joining) for module in SPAWNING_MODULES]
+        parts.append(wrap("multiprocessing.forkserver:main", _serving_forks))
+        Patch("spawned worker", True, parts).install()
+
+
+def _serving_forks(stock: Callable[..., None]) -> Callable[..., None]:
+    def main(*arguments: Any, **options: Any) -> None:
+        sys.path[:0] = ownership.STANDARD_PATH  # A file of the project's may have a standard module's name.
+        try:
+            from ..recovery.replay import fork_server
+        finally:
+            del sys.path[: len(ownership.STANDARD_PATH)]
+        fork_server.watch()
+        stock(*arguments, **options)
+
+    return main
 
 
 def _joining(stock: Callable[..., None]) -> Callable[..., None]:

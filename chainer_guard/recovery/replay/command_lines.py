@@ -1,4 +1,4 @@
-"""Reads from a command line which files it names, removes or writes.
+"""Splits a command line into its simple commands, and reads from them which files it names or removes.
 
 This is no shell, so each answer is a guess. It chooses which paths are recorded before a command.
 """
@@ -11,88 +11,113 @@ import itertools
 import os
 import re
 import shlex
+from dataclasses import dataclass, field
 from typing import Any, Iterable, Iterator
 
-from .history import How
-from .locations import absolute, is_file, is_folder, status_of, tree
+from .locations import absolute, is_file, is_folder, status_of
 
 _WORD = re.compile(r"""[^\s'"<>|;&=(),\[\]]+""")
-_BETWEEN_COMMANDS = re.compile(r"[;&|\n]")
-_REDIRECTION = re.compile(r"""(>>|>|\btee\s+-a\s|\btee\s)\s*['"]?([^\s'"<>|;&()$]+)""")
-_BEFORE_PROGRAM = frozenset({"-c", "/bin/bash", "/bin/sh", "bash", "do", "else", "sh", "then"})
+_TOKEN = re.compile(
+    r"""(?P<comment>\#.*)
+    |\d*(?P<redirection>>>|>&|>|<)
+    |(?P<separator>[;&|\n()])
+    |(?P<word>(?:'[^']*'|"(?:\\.|[^"\\])*"|\\.|[^\s'"<>|;&()\\])+)""",
+    re.VERBOSE,
+)
+_SHELLS = frozenset({"bash", "sh"})
+_KEYWORDS = frozenset({"do", "else", "then"})
 _REMOVERS = frozenset({"mv", "rm", "rmdir", "unlink"})
-_MAKERS = frozenset({"cp", "ln", "mkdir", "touch"})
-# The shell works out some of such a line's words.
-_NOT_PLAIN = re.compile(r"[$`~{]")
 # These refuse a file that has a second hard link.
 _COMPRESSORS = frozenset({"bunzip2", "bzip2", "gunzip", "gzip", "pigz", "unxz", "xz"})
 # A longer shell script is an installer with its payload.
 _MAX_SCRIPT_BYTES = 1 << 16
 
 
+@dataclass
+class SimpleCommand:
+    """One program with its arguments, such as each side of a pipe."""
+
+    folder: str
+    """The folder that it runs in."""
+    words: list[str] = field(default_factory=list)
+    redirections: list[tuple[str, str]] = field(default_factory=list)
+    """Each operator, such as ">>", with the name after it."""
+
+    @property
+    def program(self) -> str:
+        return os.path.basename(self.words[0]) if self.words else ""
+
+    @property
+    def options(self) -> list[str]:
+        return [word for word in self.words[1:] if word.startswith("-")]
+
+    @property
+    def operands(self) -> list[str]:
+        return [word for word in self.words[1:] if not word.startswith("-")]
+
+    def paths(self, names: Iterable[str]) -> list[str]:
+        """Return the absolute paths that these names stand for, with their wildcards expanded."""
+        import glob  # Only a script that runs commands needs it.
+
+        found = []
+        for name in filter(None, names):
+            matches = glob.glob(os.path.join(glob.escape(self.folder), name)) if re.search(r"[*?[]", name) else []
+            found += sorted(matches) or [os.path.join(self.folder, name)]
+        return list(filter(None, map(absolute, found)))
+
+
 class CommandLine:
     """A command as `os.system` or `subprocess` is given it, together with the shell scripts that it names."""
 
-    def __init__(self, words: object) -> None:
+    def __init__(self, words: object, folder: object = None) -> None:
         parts = words if isinstance(words, (list, tuple)) else [words]
         self._arguments = [os.fsdecode(part) for part in parts if isinstance(part, (str, bytes, os.PathLike))]
+        self._folder = os.fsdecode(folder) if isinstance(folder, (str, bytes, os.PathLike)) else ""
         self._text = " ".join(self._arguments)
+
+    @property
+    def shell_text(self) -> str | None:
+        """The text that a shell reads, or None if the arguments go straight to a program."""
+        arguments = self._arguments
+        if len(arguments) == 3 and os.path.basename(arguments[0]) in _SHELLS and arguments[1] == "-c":
+            return arguments[2]
+        return self._text if len(arguments) <= 1 else None
+
+    def commands(self) -> list[SimpleCommand]:
+        """Return the simple commands of the line itself."""
+        if self.shell_text is None:
+            return [SimpleCommand(self._folder, self._arguments)]
+        return list(_split(self.shell_text, self._folder))
+
+    def commands_of_scripts(self) -> list[SimpleCommand]:
+        return [command for script in self._scripts for command in _split(script, self._folder)]
 
     def files(self) -> set[str]:
         """Return the existing files that the line itself names."""
-        return set(filter(is_file, _paths_of([*self._arguments, *_WORD.findall(self._text)])))
+        names = [*self._arguments, *_WORD.findall(self._text)]
+        return set(filter(is_file, SimpleCommand(self._folder).paths(names)))
 
     @functools.cached_property
-    def _with_scripts(self) -> str:
-        scripts = filter(None, map(absolute, _WORD.findall(self._text)))
-        return "\n".join([self._text, *map(_text_of_shell_script, scripts)])
+    def _scripts(self) -> list[str]:
+        paths = (absolute(os.path.join(self._folder, word)) for word in _WORD.findall(self._text))
+        return [_text_of_shell_script(path) for path in paths if path is not None]
 
     def may_compress(self) -> bool:
-        return not _COMPRESSORS.isdisjoint(map(os.path.basename, _WORD.findall(self._with_scripts)))
-
-    def _commands(self, text: str) -> Iterator[list[str]]:
-        """Yield the words of each simple command. After a `cd`, each word begins with that folder."""
-        if len(self._arguments) > 1 and self._arguments[0] in _REMOVERS | _MAKERS:
-            yield self._arguments  # No shell splits these, so they may have spaces in them.
-            return
-        folder = ""
-        for command in _BETWEEN_COMMANDS.split(text):
-            try:
-                words = shlex.split(_REDIRECTION.sub("", command))
-            except ValueError:  # A quotation goes on past a separator.
-                continue
-            words = list(itertools.dropwhile(_BEFORE_PROGRAM.__contains__, words))
-            if words[:1] == ["cd"]:
-                folder = os.path.join(folder, words[-1])
-            elif words:
-                yield [os.path.join(folder, word) for word in words]
+        words = _WORD.findall("\n".join([self._text, *self._scripts]))
+        return not _COMPRESSORS.isdisjoint(map(os.path.basename, words))
 
     def removed(self) -> set[str]:
         """Return the existing files and folders that it gives to `rm`, `mv` or a compressor."""
         paths: set[str] = set()
-        for command, *words in self._commands(self._with_scripts):
-            program = os.path.basename(command)
-            if program == "mv" and words and is_folder(absolute(words[-1]) or ""):
-                words.pop()  # That folder only receives.
-            if program in _REMOVERS:
-                paths |= _paths_of(words)
-            elif program in _COMPRESSORS:
-                paths.update(filter(is_file, _paths_of(words)))
-        here = os.getcwd() + "/"
-        return {path for path in paths if status_of(path) is not None and not here.startswith(path.rstrip("/") + "/")}
-
-    def outputs(self) -> dict[str, How]:
-        """Return the paths that it plainly changes, by a redirection or by `mkdir`, `cp` and the like, and how."""
-        outputs: dict[str, How] = {}
-        if not _NOT_PLAIN.search(self._text):
-            for program, *words in self._commands(self._text):
-                operands = [word for word in words if not os.path.basename(word).startswith("-")]
-                outputs.update(_changes_by(os.path.basename(program), operands))
-        for operator, name in _REDIRECTION.findall(self._with_scripts):
-            path = absolute(name)
-            if path is not None and not path.startswith("/dev/") and (is_file(path) or status_of(path) is None):
-                outputs[path] = How.APPEND if operator == ">>" or "-a" in operator else How.EDIT
-        return outputs
+        for command in self.commands() + self.commands_of_scripts():
+            if command.program in _COMPRESSORS:
+                paths.update(filter(is_file, command.paths(command.operands)))
+            elif command.program in _REMOVERS:
+                operands = command.paths(command.operands)
+                if command.program == "mv" and operands and is_folder(operands[-1]):
+                    operands.pop()  # That folder only receives.
+                paths.update(operands)
+        return {path for path in paths if status_of(path) is not None and not holds_working_directory(path)}
 
 
 def program_of(words: Any) -> str:
@@ -101,30 +126,32 @@ def program_of(words: Any) -> str:
     return next((word for word in os.fsdecode(first).split() if "=" not in word), "a command")
 
 
-def _changes_by(program: str, operands: list[str]) -> dict[str, How]:
-    if program in ("mkdir", "touch"):
-        return {path: How.UNLINK for path in _paths_of(operands) if status_of(path) is None}
-    if program in ("rm", "rmdir"):
-        return {inner: How.UNLINK for path in _paths_of(operands) if status_of(path) for inner in tree(path)}
-    if program not in ("cp", "mv", "ln") or len(operands) != 2:
-        return {}
-    source, target = (absolute(operand) or "" for operand in operands)
-    if is_folder(target):
-        target = os.path.join(target, os.path.basename(source))
-    if not is_file(source) or is_folder(target):
-        return {}
-    if program == "mv":
-        return {source: How.UNLINK, target: How.UNLINK}
-    return {target: How.EDIT if program == "cp" else How.UNLINK}
+def holds_working_directory(path: str) -> bool:
+    return f"{absolute('.')}/".startswith(path.rstrip("/") + "/")
 
 
-def _paths_of(words: Iterable[str]) -> set[str]:
-    import glob  # Only a script that runs commands needs it.
+def _split(text: str, folder: str) -> Iterator[SimpleCommand]:
+    command = SimpleCommand(folder)
+    operator = None
+    for token in _TOKEN.finditer(text.replace("\\\n", "") + "\n"):
+        if token["redirection"]:
+            operator = token["redirection"]
+        elif token["word"] and operator:
+            command.redirections.append((operator, _unquoted(token["word"])))
+            operator = None
+        elif token["word"]:
+            command.words.append(_unquoted(token["word"]))
+        elif token["separator"]:
+            command.words = list(itertools.dropwhile(_KEYWORDS.__contains__, command.words))
+            if command.words or command.redirections:
+                yield command
+            if command.program == "cd":
+                folder = os.path.join(folder, command.words[-1])
+            command = SimpleCommand(folder)
 
-    names = set(words)
-    for pattern in [name for name in names if "*" in name or "?" in name]:
-        names.update(glob.glob(pattern))
-    return set(filter(None, map(absolute, names)))
+
+def _unquoted(word: str) -> str:
+    return "".join(shlex.split(word))
 
 
 def _text_of_shell_script(path: str) -> str:

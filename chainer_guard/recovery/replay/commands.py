@@ -25,9 +25,11 @@ from ...core.patches import Patch, Stock, wrap
 from ...core.rundir import children, events, heartbeat
 from ...core.rundir.outputs import Moment
 from . import interception
-from .command_lines import program_of
-from .history import FileHistory
+from .command_changes import CommandChanges
+from .command_lines import CommandLine, program_of
+from .history import FileHistory, How
 from .ledger import Ledger
+from .locations import status_of
 from .open_files import OpenFiles
 from .stage import Stage
 
@@ -41,6 +43,8 @@ _MAX_OUTPUT_BYTES = 16 << 20
 _MAX_TOTAL_BYTES = 1 << 30
 # What a shell has started with `&` ends with the script, although the shell itself had finished.
 _IN_BACKGROUND = re.compile(r"(?<![&<>|])&(?=\s|$|['\"])")
+# The place of `cwd` among the arguments of `Popen._execute_child` that follow the executable.
+_INDEX_OF_CWD = 3
 # Its input is drained in the background, so that the script can write to it.
 _REPEAT = """
 if [ -n "$4" ]; then exec 3<&0; cat <&3 >/dev/null 2>&1 & fi
@@ -92,7 +96,7 @@ class CommandListener(Protocol):
     @property
     def set_up(self) -> int: ...
 
-    def before_command(self, words: object, caller: FrameType | None, *, is_new: bool) -> None: ...
+    def before_command(self, line: CommandLine, caller: FrameType | None, *, is_new: bool) -> None: ...
 
     def after_command(self) -> Moment | None: ...
 
@@ -110,6 +114,10 @@ class Commands:
         self._running: dict[int, CommandRecord] = {}
         self._started_sites = {row[0] for row in ledger.rows_of("started")}
         self._ran_in_training: dict[int, str] = dict(ledger.rows_of("ran"))
+        self._not_undone: dict[int, str] = dict(ledger.rows_of("not undone"))
+        """A program with unknown changes that a training has run after each moment."""
+        self._changing: set[str] = set()
+        """The paths that a training's commands may still be changing."""
         self._last_number = max((row[0] for row in ledger.rows_of("command")), default=0)
         self._recorded: dict[int, CommandRecord] = {}
         self._read_ledger()
@@ -144,19 +152,19 @@ class Commands:
         """Return whether a training has started a command since a moment."""
         return any(moment >= since for moment in self._ran_in_training)
 
-    def note_return(self, moment: int, set_up: int) -> list[str]:
-        """Note that a training goes back to a moment. Return programs that have run since, and so will run again."""
+    def note_return(self, moment: int, set_up: int) -> None:
+        """Note that a training goes back to a moment. Name the programs that have run since, and can't be undone."""
+        self.seal_changes()
         for command in list(self._recorded.values()):
             if command.set_up >= set_up:
                 self._forget(command)
-        programs = {self._ran_in_training.pop(each) for each in list(self._ran_in_training) if each >= moment}
+        programs = {self._not_undone.pop(each) for each in list(self._not_undone) if each >= moment}
         for program in sorted(programs):
             message = (
-                f"the steps that are redone have run `{program}`, and will run it again. What a command does to files "
-                "can't be undone, so check any file that it adds to."
+                f"WARNING: the steps that are redone have run `{program}`, and will run it again. What it does to "
+                "files can't be seen or undone, so check any file that it adds to, moves or removes."
             )
-            events.warning(message, once=message)
-        return sorted(programs)
+            events.inexact("files", message, once=message)
 
     def _forget(self, command: CommandRecord) -> None:
         del self._recorded[command.number]
@@ -164,7 +172,7 @@ class Commands:
 
     # One command, from its start to its end.
 
-    def begin(self, words: object, caller: FrameType | None) -> CommandRecord | None:
+    def begin(self, words: object, caller: FrameType | None, folder: object = None) -> CommandRecord | None:
         """Return the record of a command that the script starts, or None if it isn't recorded."""
         restart = self._restart
         text = zlib.crc32(ascii(words).encode())
@@ -176,7 +184,8 @@ class Commands:
                 del self._recorded[command.number]
                 command.is_repeated = True
                 return command
-            restart.before_command(words, caller, is_new=site not in self._started_sites)
+            line = CommandLine(words, folder)
+            restart.before_command(line, caller, is_new=site not in self._started_sites)
             if site in self._started_sites and restart.stage is not None and not restart.is_edited:
                 message = (
                     f"`{program_of(words)}` isn't on record as finished, so the restart runs it again. What a command "
@@ -186,6 +195,10 @@ class Commands:
             if site not in self._started_sites:
                 self._started_sites.add(site)
                 self._ledger.add("started", site)
+            if restart.is_training:
+                self._expect_changes(CommandChanges(line), program_of(words))
+            if restart.stage is None and line.may_compress():
+                restart.history.kept.separate_all()
             if restart.is_training:
                 if restart.history.moment not in self._ran_in_training:
                     self._ran_in_training[restart.history.moment] = program_of(words)
@@ -198,6 +211,35 @@ class Commands:
             command.children_position = children.log_position()
             command.must_run_again = _IN_BACKGROUND.search(str(words)) is not None
             return command
+
+    def _expect_changes(self, changes: CommandChanges, first_program: str) -> None:
+        """Record the paths that a training's command is about to change."""
+        history = self._restart.history
+        is_on_stage = self._restart.stage is not None
+        program = changes.unknown_program
+        if is_on_stage and changes.paths:  # It changes the real files, which aren't those that the script sees.
+            program = program or first_program
+        if program is not None and history.moment not in self._not_undone:
+            self._not_undone[history.moment] = program
+            self._ledger.add("not undone", history.moment, program)
+        if is_on_stage:
+            return
+        for path, how in changes.paths.items():
+            history.before_change(path, how, status_of(path))
+            self._changing.add(path)
+            if how is How.APPEND and changes.unknown_program is not None:
+                history.note_others(path)  # It may run for long, and we can't tell its rows from another run's.
+
+    def seal_changes(self) -> None:
+        """Note how a training's commands have left their files. Any later change is someone else's, and stays."""
+        if not self._changing or not interception.is_active:
+            return
+        history = self._restart.history
+        with interception.lock:
+            for path in self._changing & history.befores.keys():
+                history.seal(path, status_of(path))
+            self._changing.clear()
+            self._ledger.flush()
 
     def _find(self, text: int, site: int) -> CommandRecord | None:
         restart = self._restart
@@ -259,7 +301,8 @@ class Commands:
         return self._folder / f"{command.number}.{stream}"
 
     def notice_unwatched_ends(self) -> None:
-        """Record the set-up's commands that have ended without the script asking for their status."""
+        """Record the commands that have ended without the script asking for their status."""
+        self.seal_changes()
         for pid, command in list(self._running.items()):
             if command.status is None and not command.in_training:
                 try:
@@ -277,10 +320,10 @@ class Commands:
     def system(self, stock: Stock, /, command: Any) -> int:
         caller = interception.direct_caller()
         record = self.begin(command, caller) if interception.is_scripts(caller) else None
-        if record is None:
-            return stock(command)
-        status = stock(command) if record.status is None else record.status
-        self.end(record, status)
+        status = stock(command) if record is None or record.status is None else record.status
+        self.seal_changes()
+        if record is not None:
+            self.end(record, status)
         return status
 
     def starting(self, stock: Stock) -> Stock:
@@ -290,7 +333,7 @@ class Commands:
             caller = _caller_of_subprocess()
             command = None
             if interception.is_active and interception.is_scripts(caller):
-                command = self.begin(words, caller)
+                command = self.begin(words, caller, folder=rest[_INDEX_OF_CWD])
             if command is not None and command.is_repeated:
                 import inspect  # Slow to import, and only a restart needs it.
 
@@ -352,6 +395,8 @@ class Commands:
         def wait(process: Popen[Any], *arguments: Any, **options: Any) -> int | None:
             was_running = process.returncode is None
             status = stock(process, *arguments, **options)
+            if was_running and status is not None:
+                self.seal_changes()
             if was_running and status is not None and interception.is_active and process.pid in self._running:
                 self.end(self._running.pop(process.pid), status)
             return status

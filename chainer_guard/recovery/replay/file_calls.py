@@ -143,10 +143,12 @@ class _Looking:
             if files.may_redirect:
                 follows_links = options.get("follow_symlinks", follows_links)
                 location = files.location(path, options.get("dir_fd"), follows_links=follows_links)
-            return stock(location or path, *rest, **options)
+            result = stock(location or path, *rest, **options)
         except FileNotFoundError:
             files.note_miss(path, options.get("dir_fd"))
             raise
+        files.note_found(path, options.get("dir_fd"))
+        return result
 
     def chdir(self, stock: Stock, /, path: Any) -> None:
         with lock:

@@ -361,7 +361,7 @@ class Restart(outputs.Tracker):
 
     # Commands.
 
-    def before_command(self, words: object, caller: FrameType | None, *, is_new: bool) -> None:
+    def before_command(self, line: CommandLine, caller: FrameType | None, *, is_new: bool) -> None:
         """Get ready for a command that really runs, and so sees the real files."""
         self.note_activity(caller)
         if self.stage is not None and not self.is_far_behind:
@@ -371,19 +371,17 @@ class Restart(outputs.Tracker):
                 self.relaunch_without_cache()
             Arrival(self.history, self.stage, self.open_files).adopt(self._new_on_the_stage())
             if not is_new:
-                self._rescue_products_of(words)
+                self._rescue_products_of(line)
         if self.stage is None:
             self.open_files.settle()
+            if self.may_train:
+                self.side_effects.record_found()
             if self.may_train and not self.is_training:
-                self.side_effects.before_command(words)
-            elif self.is_training:
-                self.workers.expect_output(CommandLine(words).outputs())
-            if CommandLine(words).may_compress():
-                self.history.kept.separate_all()
+                self.side_effects.before_command(line)
 
-    def _rescue_products_of(self, words: object) -> None:
+    def _rescue_products_of(self, line: CommandLine) -> None:
         """Copy the files that a command has probably written, since it may empty them again, as `tee log` does."""
-        for path in sorted(CommandLine(words).files() - self.history.befores.keys()):
+        for path in sorted(line.files() - self.history.befores.keys()):
             status = status_of(path)
             is_written = status is not None and 0 < self._first_started < status.st_mtime_ns
             if is_written and not path.endswith(".py") and (copy := self.history.kept.rescue(path)):
@@ -521,9 +519,7 @@ class Restart(outputs.Tracker):
 
     def _note_return(self, moment: Moment) -> None:
         """Name what commands and workers may have done since a moment, and what we can't undo."""
-        programs = self.commands.note_return(moment.number, self.set_up)
-        if programs:
-            self.side_effects.tell_of_redone(programs[0], moment.true_time)
+        self.commands.note_return(moment.number, self.set_up)
         self.workers.note_return(moment.number)
 
     def moment(self, iteration: int, *, is_saved: bool) -> Moment | None:

@@ -167,6 +167,14 @@ class ScriptFiles:
             with interception.lock:
                 self.restart.caches.note_miss(path, _line_digest(caller.f_code, caller.f_lineno), self.restart.set_up)
 
+    def note_found(self, file: object, dir_fd: int | None) -> None:
+        """Note that the script's own code has found a path to exist."""
+        if self.restart.is_training:
+            return
+        if interception.is_scripts(interception.responsible(sys._getframe(2))) and (path := absolute(file, dir_fd)):
+            with interception.lock:
+                self.restart.side_effects.found.append(path)
+
     def note_no_match(self, pattern: str, caller: FrameType) -> None:
         with interception.lock:
             self.restart.caches.note_no_match(

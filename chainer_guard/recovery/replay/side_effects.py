@@ -15,7 +15,6 @@ import itertools
 import os
 import stat
 import time
-from typing import Iterator
 
 from ...core.rundir import events
 from ...core.rundir.units import shown
@@ -29,8 +28,6 @@ from .locations import absolute, is_file, is_folder, status_of, tree
 _RECENT_PATHS = 100
 # A file up to this size is copied rather than linked, since a command may change it in place.
 _MAX_ALWAYS_COPIED = 1 << 20
-# After a fault, this many of the project's files are searched for what a redone command has changed.
-_MAX_SEARCHED = 100_000
 # A file's time comes from a clock that may lag by a tick.
 _TICK_NS = 10**7
 
@@ -43,12 +40,14 @@ class SideEffects:
         """The files that the set-up has read since the last command, as it has spelt them."""
         self.listed: collections.deque[str] = collections.deque(maxlen=_RECENT_PATHS)
         """The folders that it has listed since then."""
+        self.found: collections.deque[str] = collections.deque(maxlen=_RECENT_PATHS)
+        """The paths that it has found to exist, as by `os.path.exists`."""
         self.empty: collections.deque[tuple[str, int]] = collections.deque(maxlen=_RECENT_PATHS)
         """The folders that it has found empty, each with the number of that set-up."""
         self._ledger = ledger
         self._history = history
         self._caches = caches
-        self._project = os.getcwd()
+        self._recorded_as_found: set[str] = set()
         self._began = time.time_ns() - _TICK_NS
         self._names_before: dict[str, set[str]] = {}
         self._folders_at_risk: set[str] = set()
@@ -59,12 +58,21 @@ class SideEffects:
         """How the other files that the set-up has read were before a command."""
         self._missed_by_moment: dict[int, list[str]] = dict(ledger.rows_of("still missing"))
 
-    def before_command(self, words: object) -> None:
+    def record_found(self) -> None:
+        """Record the paths that the set-up has relied on, since a command may remove any without naming it."""
+        paths = {*self.found, *filter(None, map(absolute, self.read))} - self._recorded_as_found
+        self.found.clear()
+        self._recorded_as_found |= paths
+        for path in paths:
+            if self._is_unexplained(path) and not path.startswith(("/proc/", "/sys/")):
+                self._ledger.add_later("found", path)
+        self._ledger.flush()
+
+    def before_command(self, line: CommandLine) -> None:
         """Note the names in the listed folders, and keep the files that the command may replace or remove."""
         for folder in set(self.listed.copy()) - self._names_before.keys():
             self._names_before[folder] = names_in(folder)
         history = self._history
-        line = CommandLine(words)
         removed = line.removed()
         named = line.files() | removed
         may_link = not line.may_compress()
@@ -139,38 +147,14 @@ class SideEffects:
 
     def tell_of_losses(self) -> None:
         """Say that this restart can't be shown a file as the first start saw it."""
-        for (path,) in self._ledger.rows_of("changed unseen"):
+        changed = [path for (path,) in self._ledger.rows_of("changed unseen")]
+        found = [path for (path,) in self._ledger.rows_of("found") if path not in self._history.befores]
+        for path in changed + [path for path in found if status_of(path) is None]:
             message = (
-                f"WARNING: a command of the set-up has changed or removed {shown(path)}, and no copy was kept. The "
-                "set-up had read or listed it before, so the restart may have seen something else than the first start."
+                f"WARNING: {shown(path)} has been changed or removed, probably by one of the script's commands, and no "
+                "copy was kept. The set-up had looked at it before, so the restart may go another way."
             )
             events.inexact("files", message, once="changed unseen")
-
-    def tell_of_redone(self, program: str, since_ns: int) -> None:
-        """Name a file that a command in a redone step may have changed, unless the project's folder shows none."""
-        outputs = {Signature.of(status_of(os.path.realpath(f"/proc/self/fd/{each}"))) for each in (1, 2)}
-        for count, path in enumerate(self._project_files()):
-            status = status_of(path)
-            if status is None or path in self._history.befores or Signature.of(status) in outputs:
-                continue
-            if status.st_mtime_ns > since_ns - _TICK_NS:
-                doubt = f"{shown(path)} has changed since the saved step, and may hold some steps' results twice"
-            elif count > _MAX_SEARCHED:
-                doubt = "the project has too many files to see whether it has changed any"
-            else:
-                continue
-            message = f"WARNING: the steps that are redone have run `{program}`, which can't be undone: {doubt}."
-            events.inexact("files", message, once=message)
-            return
-
-    def _project_files(self) -> Iterator[str]:
-        for folder, folders, names in os.walk(self._project):
-            if os.path.exists(f"{folder}/.replay"):  # It is a run directory.
-                folders.clear()
-                continue
-            folders[:] = [name for name in folders if name[0] != "." and name != "__pycache__"]
-            # The user may edit the script meanwhile, and an editor keeps hidden files beside it.
-            yield from (f"{folder}/{name}" for name in names if name[0] != "." and not name.endswith(".py"))
 
     def before_training(self, moment: int) -> None:
         """Record what the set-up has missed, such as a best model that a command will copy into place."""

@@ -10,7 +10,7 @@ from ...core.patches import Patch, Stock
 from ...core.rundir import journal, outputs
 from ...core.rundir.paths import RunPaths
 from ...core.rundir.supervision import Supervision
-from . import clock, commands, file_calls, forks, inputs, interception, libraries, stdin, studies
+from . import clock, commands, file_calls, fork_server, forks, inputs, interception, libraries, stdin, studies
 from .entropy import EntropySource
 from .restart import Restart
 from .script_files import ScriptFiles, shared_folders
@@ -53,6 +53,8 @@ def join(copy: bytes) -> None:
     workers = forks.Forks(files)
     workers.install()
     workers.begin_worker(is_scripts=True)
+    if fork_server.has_changed_files and files.reporter is not None:
+        files.reporter.note_unseen()
 
 
 def _follow_to_the_end(restart: Restart) -> None:

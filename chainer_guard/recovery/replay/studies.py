@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from typing import Any, Callable
+from typing import Any, Callable, Iterable
 
 from ...core.patches import Patch, Stock, wrap
 from . import interception
@@ -53,18 +53,20 @@ class _Studies:
             if not self._is_edited:  # The script may have subtracted the trials that it found in the database.
                 n_trials = dict(self._ledger.rows_of("trials wanted")).get(self._calls, n_trials)
             self._write("trials wanted", self._calls, n_trials)
-            ended = self._repeat_trials(study, func)
+            ended = self._repeat_trials(study, func, options.get("callbacks") or ())
             if n_trials is not None:
                 n_trials = max(n_trials - ended, 0)
             self._is_optimizing = True
             try:
-                return stock(study, func, n_trials, *rest, **options)
+                stock(study, func, n_trials, *rest, **options)
             finally:
                 self._is_optimizing = False
+            self._write("trials wanted", self._calls, 0)  # A time limit or `study.stop` may have ended it early.
+            return None
 
         return optimize
 
-    def _repeat_trials(self, study: Any, objective: Callable[[Any], object]) -> int:
+    def _repeat_trials(self, study: Any, objective: Callable[[Any], object], callbacks: Iterable[Stock]) -> int:
         """Pass the trials that this call had ended, note the interrupted one, and return how many had ended."""
         numbers = {number for call, number in self._ledger.rows_of("trial") if call == self._calls}
         if not numbers:
@@ -78,6 +80,9 @@ class _Studies:
                 continue
             with contextlib.suppress(Exception):  # The study has the outcome, such as having been pruned.
                 objective(_stand_in(trial, study))
+            for callback in callbacks:
+                with contextlib.suppress(RuntimeError):  # `study.stop` refuses to work outside of `optimize`.
+                    callback(study, trial)
         if trials and not trials[-1].state.is_finished():
             self._interrupted_id = trials[-1]._trial_id
         return len(ended)

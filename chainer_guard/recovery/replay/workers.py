@@ -98,8 +98,9 @@ class Workers:
     def tell_of_unseen(self) -> None:
         if self._has_unseen:
             message = (
-                "WARNING: the script has spawned workers without the guard, as after it replaced PYTHONPATH. What they "
-                "do to files can't be seen or undone. If they write files, check those for repeated rows."
+                "WARNING: a part of the script has run without the guard: its top level in a fork server, or workers "
+                "spawned after it replaced PYTHONPATH. What that does to files can't be seen or undone, so check them "
+                "for missing or repeated rows."
             )
             events.inexact("files", message, once=message)
 
@@ -108,12 +109,6 @@ class Workers:
         self.tell_of_unseen()
         for since in [each for each in self._ran_in_training if each >= moment]:
             _tell_of_repeat(self._ran_in_training.pop(since))
-
-    def expect_output(self, outputs: dict[str, How]) -> None:
-        """Record the files that a training's command is about to change. The next moment seals them."""
-        for path, how in outputs.items():
-            self._history.before_change(path, how, status_of(path))
-            self._unsealed[os.getpid()].add(path)
 
     def take_what_was_left(self) -> None:
         """Take in the reports of the last start's workers. The files that they hadn't closed may be incomplete."""
@@ -151,6 +146,8 @@ class Workers:
                     self._databases.note_workers(*values)
                 elif kind == "command":
                     self._take_command(*values)
+                elif kind == "unseen":
+                    self.note_unseen()
                 else:
                     self._disown(values)
             self._ledger.flush()
@@ -291,6 +288,9 @@ class WorkerReporter:
     def before_command(self, program: str, *, is_on_stage: bool) -> None:
         if not self._has_stopped:
             self._send("command", [program, is_on_stage])
+
+    def note_unseen(self) -> None:
+        self._send("unseen", [])
 
     def note_open(self, still_open: Iterable[str]) -> None:
         """Report that all other files are complete, so that a restart may keep those of a cache."""

@@ -1,5 +1,6 @@
 import os
 
+from chainer_guard.recovery.replay.command_changes import CommandChanges
 from chainer_guard.recovery.replay.command_lines import CommandLine
 from chainer_guard.recovery.replay.history import How
 
@@ -34,7 +35,36 @@ def test_a_compressor_in_a_shell_script_is_found():
     assert CommandLine("sh pack.sh").may_compress() and not CommandLine("rm a.tmp").may_compress()
 
 
-def test_what_a_line_writes():
-    outputs = CommandLine("mkdir -p new; cp a.tmp out; date >> log 2> /dev/null").outputs()
-    changes = {os.path.relpath(path): how for path, how in outputs.items()}
-    assert changes == {"new": How.UNLINK, "out/a.tmp": How.EDIT, "log": How.APPEND}
+@pytest.mark.parametrize(
+    ("words", "folder", "expected"),
+    [
+        ("mkdir -p x/y; cp a.tmp x/y 2>&1", None, {"x": How.UNLINK, "x/y": How.UNLINK, "x/y/a.tmp": How.EDIT}),
+        ("cd out && date >> log 2> /dev/null", None, {"out/log": How.APPEND}),
+        (["rm", "model"], "out", {"out/model": How.UNLINK}),
+        ("mv out new", None, dict.fromkeys(["out", "out/model", "new", "new/model"], How.UNLINK)),
+        ("mv *.tmp out/", None, {"a.tmp": How.UNLINK, "out/a.tmp": How.UNLINK}),
+        ("gzip -9 a.tmp", None, {"a.tmp": How.UNLINK, "a.tmp.gz": How.UNLINK}),
+        ("cp -r out new", None, {"new": How.UNLINK, "new/model": How.EDIT}),
+        ("mv a.tmp b; echo > b", None, {"a.tmp": How.EDIT, "b": How.EDIT}),
+        ("echo '1 > 2' | grep 1", None, {}),
+        (["echo", ">", "2"], None, {}),
+    ],
+)
+def test_what_a_plain_line_changes(words, folder, expected):
+    changes = CommandChanges(CommandLine(words, folder))
+    assert {os.path.relpath(path): how for path, how in changes.paths.items()} == expected
+    assert changes.unknown_program is None
+
+
+@pytest.mark.parametrize(
+    ("words", "program"),
+    [
+        ("date; KEY=secret python plot.py", "python"),
+        ("cp --backup a.tmp b", "cp"),
+        ("rm $OLD", "rm"),
+        ("cp a.tmp b &", "cp"),
+        ("sh pack.sh", "sh"),
+    ],
+)
+def test_a_line_that_may_change_anything_is_named(words, program):
+    assert CommandChanges(CommandLine(words)).unknown_program == program

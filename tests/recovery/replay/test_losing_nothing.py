@@ -214,6 +214,30 @@ def test_what_commands_remove_is_seen_and_what_workers_hide_is_told(folder):
     assert result.stderr.endswith("NOT exact\n")
 
 
+BEYOND_REACH = """
+import multiprocessing, preloaded
+
+if __name__ == "__main__":
+    os.path.exists("old")
+    os.system("find . -name old -delete")
+    multiprocessing.set_forkserver_preload(["preloaded"])
+    worker = multiprocessing.get_context("forkserver").Process()
+    worker.start()
+    worker.join()
+    train()
+"""
+
+
+@pytest.mark.slow
+def test_an_indirect_removal_and_a_fork_servers_writes_are_told(folder):
+    folder.write("beyond.py", OPENING + BEYOND_REACH)
+    folder.write("preloaded.py", "open('imports', 'a').close()")
+    folder.write("old", "")
+    result = folder.run("beyond.py", faults="3:kill")
+    assert folder.fired and "old has been changed or removed" in result.stderr and "fork server" in result.stderr
+    assert result.stderr.endswith("NOT exact\n")
+
+
 STUDY = """
 import optuna
 
