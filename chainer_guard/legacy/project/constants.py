@@ -225,6 +225,8 @@ class Constants:
         for node in ast.walk(self._source.tree):
             if isinstance(node, ast.arg):
                 counts[node.arg] += 2  # Each call assigns it.
+            elif isinstance(node, ast.For) and isinstance(node.target, ast.Name):
+                counts[node.target.id] += 2  # Each pass assigns it.
             elif isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
                 counts[node.id] += 1
             elif isinstance(node, ast.Attribute) and not isinstance(node.ctx, ast.Load):

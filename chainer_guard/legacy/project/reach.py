@@ -130,7 +130,8 @@ class Walk:
 
     def finish(self) -> None:
         """Make the rounds after the first."""
-        for self.reach in (Reach.PERHAPS, Reach.NEVER):
+        for reach in (Reach.PERHAPS, Reach.NEVER):
+            self.reach = reach
             for work in self._put_off.pop(self.reach, ()):
                 work()
             if self.reach is Reach.NEVER or self._used & _LOOKS_UP_BY_NAME:

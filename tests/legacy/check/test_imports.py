@@ -65,6 +65,7 @@ WORKING = {
     "a library's alias": "import os.path\nfrom six.moves.urllib import request",
 }
 FAILING = {
+    "a loop's first pass": ("for mode in ('a', 'b'):\n    if mode == 'a': import absent", "absent isn't installed"),
     "this platform": ("import sys\nif sys.platform != 'darwin': import absent", "absent isn't installed"),
     "this Python": ("import sys\nif sys.version_info < (3,): pass\nelse: import absent", "absent isn't"),
     "a called function": ("def a(): b()\ndef b(): import absent\na()", "absent isn't"),
