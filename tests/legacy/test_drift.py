@@ -112,3 +112,9 @@ def test_float32_gives_an_old_script_its_old_results(expression, with_numpy_1_16
         pytest.skip("percentile is repaired only on NumPy 2")
     found = rewritten.run(f"result = {expression}", eras.Age.OLD, np=numpy, x=numpy.float32([0.1, 0.7]))
     assert found["result"] == with_numpy_1_16
+
+
+def test_an_old_script_writes_yaml_as_it_did():
+    pytest.importorskip("yaml")
+    found = rewritten.run("import yaml\ntext = yaml.dump({'sizes': [1, 2]})", eras.Age.OLD)
+    assert found["text"] == "sizes: [1, 2]\n"

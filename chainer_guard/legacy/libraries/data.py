@@ -17,6 +17,7 @@ ROWS = [
     *Release("PyYAML", "6.0").calls(
         "yaml", "load load_all", ".substitutes.plain_data:load_yaml", "Use safe_load, or pass a Loader."
     ),
+    *Release("PyYAML", "5.1").calls("yaml", "dump safe_dump", f"{_FILES}:dump_yaml", "Pass default_flow_style=None."),
     *_H5PY_3.rebuilt("h5py:Dataset", _FILES, value="dataset[()]"),
     _H5PY_3.call("h5py:File", f"{_FILES}:open_hdf5", 'Pass the mode "a" to write.'),
     _H5PY_3.module("h5py.highlevel", "h5py"),

@@ -1,4 +1,4 @@
-"""The old defaults of h5py."""
+"""The old defaults of h5py, and of the files that PyYAML writes."""
 
 from __future__ import annotations
 
@@ -65,3 +65,10 @@ def open_hdf5(stock: Function, /, name: Any, mode: str | None = None, *arguments
         except OSError:  # It is read-only, or another process has it open.
             pass
     return stock(name, mode or "r", *arguments, **options)
+
+
+def dump_yaml(stock: Function, /, *arguments: Any, **options: Any) -> Any:
+    """Stand for `yaml.dump`, which wrote the innermost lists and dicts on one line each."""
+    if eras.caller_is_old():
+        options.setdefault("default_flow_style", None)
+    return stock(*arguments, **options)
