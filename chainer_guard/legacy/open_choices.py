@@ -59,12 +59,32 @@ def watch_numbering(keys: Any, flag: str) -> Any:
     return keys
 
 
+def watch_ranking(counts: Any, flag: str) -> Any:
+    """Return the counts that the script is about to sort, as in `counts.most_common(10000)`."""
+    difference = ""
+    if eras.caller_is_old() and _holds_words(counts) and isinstance(counts, dict) and _has_other_ties(counts):
+        difference = (
+            "ranks words by their counts. Python 2 put equal ones in another order, which saved weights may need"
+        )
+    _look(flag, difference)
+    return counts
+
+
+def _has_other_ties(counts: dict[str, Any]) -> bool:
+    if not all(type(count) is int for count in counts.values()):
+        return False
+    return sorted(counts, key=counts.__getitem__) != sorted(hash_order.insertion_order(counts), key=counts.__getitem__)
+
+
+def _holds_words(keys: Any) -> bool:
+    return type(keys) in _SETS_AND_DICTS and len(keys) > 1 and isinstance(next(iter(keys)), str)
+
+
 def _order_difference(keys: Any) -> str:
     """Return how Python 2's order of these words would have differed, or nothing if it is no such collection."""
-    kind = type(keys)
-    if kind not in _SETS_AND_DICTS or len(keys) < 2 or not isinstance(next(iter(keys)), str):
+    if not _holds_words(keys):
         return ""
-    if kind in (set, frozenset):
+    if type(keys) in (set, frozenset):
         return (
             "numbers a set of words, whose order is another in each run. In Python 2 it was always the same, "
             "so saved weights may need that order"

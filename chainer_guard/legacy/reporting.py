@@ -31,12 +31,15 @@ def note_repair(what: str) -> None:
         say_at_line("repair", f"{what}. If the line is new, it may be a mistake.")
 
 
-def say_at_line(topic: str, what: str, max_lines: int = _MAX_LINES_PER_TOPIC) -> None:
-    """Warn once about the line that has called us. `what` continues a sentence that begins with the line's place."""
+def say_at_line(topic: str, what: str, max_lines: int = _MAX_LINES_PER_TOPIC, frame: FrameType | None = None) -> None:
+    """Warn once about the line that has called us, or about the line of `frame`.
+
+    `what` continues a sentence that begins with the line's place.
+    """
     places = _places_by_topic[topic]
     if len(places) >= max_lines:
         return
-    frame = calling_frame()
+    frame = frame or calling_frame()
     if frame is None:
         return
     place = f"{frame.f_code.co_filename}:{frame.f_lineno}"

@@ -1,5 +1,6 @@
 """Under `run`, code of today is left as it is, and a choice that the evidence leaves open is said where it matters."""
 
+import textwrap
 from pathlib import Path
 
 from chainer_guard.legacy.eras import Era
@@ -43,6 +44,34 @@ def test_an_open_python_is_said_where_a_set_of_words_is_numbered(folder):
     assert "main.py:2 numbers a set of words" in made
     assert "main.py:4 numbers a set of words" in stored
     assert "main.py:6 numbers a dict's words" in counted
+
+
+def test_an_open_python_is_said_where_a_loop_numbers_words_or_counts_tie(folder):
+    text = """
+        import collections
+        counts, ids, n = collections.Counter("ba"), {}, 0
+        for word in counts: ids[word] = len(word)
+        sorted(counts.items(), key=lambda item: (item[1], item[0]))
+        for word in counts: ids[word] = len(ids) + 1
+        for word, _ in counts.items(): ids[word] = n; n += 1
+        counts.most_common()
+    """
+    folder.write("main.py", textwrap.dedent(text).lstrip())
+    folder.run("--chainer", 1, "main.py")
+    by_length, by_counter, ranked = (event["message"] for event in folder.events("warning"))
+    assert "main.py:5 numbers a dict's words" in by_length
+    assert "main.py:6 numbers a dict's words" in by_counter
+    assert "main.py:7 ranks words" in ranked
+
+
+def test_keywords_whose_old_order_is_hidden_are_said(folder):
+    lines = ["import functools", "class Net(object):", "  def __init__(self, **links): print links.keys()"]
+    lines += ["make = functools.partial(Net, a=1); Net(a=1, i=2)", "make(**{'i': 2})"]
+    folder.write("main.py", "\n".join([*lines, "functools.partial(Net, a=1, i=2)()"]))
+    folder.run("main.py")
+    stored, called_at_once = (event["message"] for event in folder.events("warning"))
+    assert "main.py:5 passes the keywords a, i" in stored
+    assert "main.py:6 passes the keywords a, i" in called_at_once
 
 
 def test_an_open_chainer_is_said_where_a_link_depends_on_it(folder):

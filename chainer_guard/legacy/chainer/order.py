@@ -12,10 +12,7 @@ pickle no longer shows its order, and must pair off with a new one. A Python 2 s
 
 from __future__ import annotations
 
-import linecache
-import re
 import sys
-from types import FrameType
 from typing import Any, Iterable, Iterator, MutableSet
 
 import chainer
@@ -23,6 +20,7 @@ import chainer
 from ...core.hash_order import insertion_order
 from ...core.patches import Patch, Stock, edit, wrap
 from .. import eras, reporting
+from ..python2.keywords import arrival_order
 from . import script
 
 # How many of its first children each of Chainer 1's own chains gave as keywords. Today's add them one by one.
@@ -99,7 +97,7 @@ def init_link(init: Stock, link: chainer.Link, /, **parts: Any) -> None:
     is_python_2 = is_function_set or eras.of_caller().python == 2
     names = list(parts)
     if is_python_2 and parts:
-        names = _as_keywords(names, sys._getframe(2))
+        names = insertion_order(arrival_order(names, sys._getframe(2)))
     if is_function_set:
         # Its own `__init__` passed them on, in one more dictionary.
         names = insertion_order(names)
@@ -117,19 +115,6 @@ def init_link(init: Stock, link: chainer.Link, /, **parts: Any) -> None:
 def _keyword_children(cls: type) -> int:
     stock_names = [base.__name__ for base in cls.__mro__ if base.__module__.startswith("chainer.links.")]
     return next((_KEYWORD_CHILDREN[name] for name in stock_names if name in _KEYWORD_CHILDREN), 0)
-
-
-def _as_keywords(names: list[str], caller: FrameType) -> list[str]:
-    """Return the order in which Python 2 handed these keywords to `__init__`.
-
-    Where two names collide, that depends on how the call is written. `super(...).__init__(a=1)` and `Chain(**links)`
-    filled the callee's dictionary directly. `Chain(a=1)` and `Chain.__init__(self, a=1)` first filled another, from the
-    last keyword to the first.
-    """
-    line = linecache.getline(caller.f_code.co_filename, caller.f_lineno)
-    if not re.search(r"\bsuper\b|[(,]\s*\*\*", line):
-        names = insertion_order(reversed(names))
-    return insertion_order(names)
 
 
 def _noting_sorted_order(walk: Stock) -> Stock:

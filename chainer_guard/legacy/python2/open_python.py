@@ -10,17 +10,18 @@ from __future__ import annotations
 import ast
 import copy
 import zlib
-from typing import Any
+from typing import Any, Callable
 
 from ...core.source import helpers
 from ...core.source.helpers import call, helper_at, is_compiled
-from ...core.source.names import futures, last_name
+from ...core.source.names import futures, last_name, words_in
 from ...core.source.source import Source
 from ...core.strings import to_bytes
 from .. import open_choices
 from . import scopes
 
 _NUMBERS_ITEMS = frozenset({"enumerate", "list", "zip"})
+_VIEWS = frozenset({"items", "iteritems", "iterkeys", "keys"})
 _GIVES_FLOAT = frozenset({"float", "float32", "float64", "mean", "sqrt", "log", "exp", "time"})
 
 
@@ -70,11 +71,8 @@ class _OperationWatcher(ast.NodeTransformer):
         if name in ("len", "sorted"):
             self._in_any_order.update(node.args)
         self.generic_visit(node)
-        if name in _NUMBERS_ITEMS and node not in self._in_any_order and node.args and _may_be_unordered(node.args[0]):
-            keys = node.args[0]
-            flag = self._new_flag()
-            watched = call(open_choices.watch_numbering, copy.deepcopy(keys), ast.Constant(flag), at=keys)
-            node.args[0] = _choice(flag, watched, keys)
+        if node not in self._in_any_order:
+            self._watch_order_in_call(node, name)
         is_round = self._watches_round and name == "round"
         if is_round and len(node.args) == 1 and not node.keywords and not isinstance(node.args[0], ast.Starred):
             number = node.args[0]
@@ -82,6 +80,36 @@ class _OperationWatcher(ast.NodeTransformer):
             watched = call(open_choices.watch_rounding, copy.deepcopy(number), ast.Constant(flag), at=number)
             node.args[0] = _choice(flag, watched, number)
         return node
+
+    def visit_For(self, node: ast.For) -> ast.AST:
+        numbers_items = _numbers_items(node)
+        self.generic_visit(node)
+        if numbers_items:
+            node.iter = self._watch_order(node.iter, open_choices.watch_numbering)
+        return node
+
+    def _watch_order_in_call(self, node: ast.Call, name: str) -> None:
+        if name in _NUMBERS_ITEMS and node.args:
+            node.args[0] = self._watch_order(node.args[0], open_choices.watch_numbering)
+        elif name == "sorted" and node.args and any(map(_sorts_by_count, node.keywords)):
+            node.args[0] = self._watch_order(node.args[0], open_choices.watch_ranking)
+        elif isinstance(node.func, ast.Attribute) and node.func.attr == "most_common":
+            node.func.value = self._watch_order(node.func.value, open_choices.watch_ranking)
+
+    def _watch_order(self, items: ast.expr, watch: Callable[..., object]) -> ast.expr:
+        """Return the expression with a watch on the set or dict from which its order may come."""
+        if isinstance(items, (ast.ListComp, ast.GeneratorExp)):
+            loop = items.generators[0]
+            loop.iter = self._watch_order(loop.iter, watch)
+        elif isinstance(items, ast.Call) and isinstance(items.func, ast.Attribute) and items.func.attr in _VIEWS:
+            if items.args:  # As in `six.iteritems(counts)`.
+                items.args[0] = self._watch_order(items.args[0], watch)
+            else:
+                items.func.value = self._watch_order(items.func.value, watch)
+        elif _may_be_unordered(items):
+            flag = self._new_flag()
+            return _choice(flag, call(watch, copy.deepcopy(items), ast.Constant(flag), at=items), items)
+        return items
 
     def _may_divide_ints(self, operator: ast.operator, *operands: ast.expr) -> bool:
         return self._watches_division and isinstance(operator, ast.Div) and not any(map(_is_no_int, operands))
@@ -97,8 +125,49 @@ def _choice(flag: str, watched: ast.expr, plain: ast.expr) -> ast.expr:
 
 def _may_be_unordered(node: ast.expr) -> bool:
     if isinstance(node, ast.Call):
-        return last_name(node.func) in ("set", "keys")
+        return last_name(node.func) in ("set", "Counter")
     return isinstance(node, (ast.SetComp, ast.Name, ast.Attribute))
+
+
+def _numbers_items(loop: ast.For) -> bool:
+    """Return whether the loop hands out numbers, as with `ids[word] = len(ids)`, or `ids[word] = n` and `n += 1`."""
+    nodes = [node for statement in loop.body for node in ast.walk(statement)]
+    counters = {last_name(node.target) for node in nodes if isinstance(node, ast.AugAssign) and _counts_up(node)}
+    for node in nodes:
+        if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Subscript):
+            table = node.targets[0].value
+            value = node.value
+        elif isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr == "setdefault":
+            table = node.func.value
+            value = node.args[-1] if node.args else node
+        else:
+            continue
+        if last_name(value) in counters or _takes_length(value, table):
+            return True
+    return False
+
+
+def _counts_up(node: ast.AugAssign) -> bool:
+    return bool(last_name(node.target)) and getattr(node.value, "value", 0) == 1
+
+
+def _takes_length(value: ast.expr, table: ast.expr) -> bool:
+    """Return whether the value is the table's length, perhaps with an offset."""
+    if isinstance(value, ast.BinOp):
+        return _takes_length(value.left, table) or _takes_length(value.right, table)
+    is_length = isinstance(value, ast.Call) and last_name(value.func) == "len"
+    return is_length and last_name(table) in words_in(value)
+
+
+def _sorts_by_count(keyword: ast.keyword) -> bool:
+    """Return whether this is a `key=` such as `counts.get` or `lambda item: -item[1]`, which leaves ties open."""
+    if keyword.arg != "key":
+        return False
+    nodes = list(ast.walk(keyword.value))
+    constants = [node.value for node in nodes if isinstance(node, ast.Constant)]
+    if 0 in constants or any(isinstance(node, ast.Tuple) for node in nodes):
+        return False
+    return 1 in constants or "get" in words_in(keyword.value) or any(isinstance(node, ast.Subscript) for node in nodes)
 
 
 def _is_no_int(node: Any) -> bool:

@@ -8,10 +8,7 @@ can work out Python 2's order wherever the file goes through it.
 from __future__ import annotations
 
 import collections
-import functools
 import io
-import linecache
-import re
 import sys
 from typing import Any
 
@@ -19,14 +16,13 @@ from ...core import hash_order
 from ...core.containers import BUILTIN_OF, Python2Counter, Python2Dict, is_plain_dict
 from ...core.strings import ByteString
 from ..reporting import say_at_line
+from .keywords import arrival_order
 from .set_subclasses import FrozenSetBase, SetBase
 
 # Working out an order takes a microsecond or two for each key, and a script may ask for its vocabulary's at each word.
 _REMEMBERED_FROM_LENGTH = 64
 _MAX_REMEMBERED = 8
 _remembered: collections.deque[tuple[list[Any], list[Any]]] = collections.deque(maxlen=_MAX_REMEMBERED)
-_KEYWORD = re.compile(r"[(,]\s*(\w+)\s*=(?!=)")
-_SPREADS_MAPPING = re.compile(r"[(,]\s*\*\*")
 _MAY_NOT_FIT = "If the script numbers its words or labels in that order, weights from Python 2 may not fit."
 
 
@@ -116,38 +112,9 @@ def keywords_of_class(**keywords: Any) -> Python2Dict:
 
 
 def keywords_of_init(keywords: dict[str, Any]) -> Python2Dict:
-    """Return the `**kwargs` of the `__init__` that calls this, in Python 2's order.
-
-    `super(...).__init__(a=1, b=2)` filled that dict directly. `Net(a=1, b=2)` and `Net.__init__(self, a=1, b=2)` first
-    collected all their keywords in another, from the last to the first. Beside `**mapping`, that other was a copy of
-    the mapping. Only the caller's source shows which it was.
-    """
-    init = sys._getframe(1)
-    if len(keywords) < 2 or init.f_back is None:
-        return Python2Dict.from_pairs(keywords)
-    source = _source_of_call(init.f_back.f_code.co_filename, init.f_back.f_lineno)
-    parameters = init.f_code.co_varnames[: init.f_code.co_argcount]
-    written = [name for name in dict.fromkeys(_KEYWORD.findall(source)) if name in keywords or name in parameters]
-    spread = [name for name in keywords if name not in written]
-    if _SPREADS_MAPPING.search(source):
-        was_collected = bool(written and spread)
-    else:
-        was_collected = not spread and not source.lstrip().startswith("super(")
-    if not was_collected:
-        return Python2Dict.from_pairs(keywords)
-    collected = hash_order.insertion_order([*spread, *reversed(written)])
-    return Python2Dict.from_pairs((name, keywords[name]) for name in collected if name in keywords)
-
-
-@functools.lru_cache(maxsize=1024)
-def _source_of_call(file: str, first_line: int) -> str:
-    """Return the lines from this one on, without their comments, until all parentheses are closed."""
-    source = ""
-    for line in linecache.getlines(file)[first_line - 1 :]:
-        source += line.partition("#")[0]
-        if source.count("(") <= source.count(")"):
-            break
-    return source
+    """Return the `**kwargs` of the `__init__` that calls this, in Python 2's order."""
+    names = arrival_order(list(keywords), sys._getframe(2))
+    return Python2Dict.from_pairs((name, keywords[name]) for name in names)
 
 
 def counter_in_order(counter: Any) -> Any:

@@ -35,9 +35,13 @@ def parse(data: bytes, path: Path, module: str, python: int | None = None) -> So
     With `python` 2, the file is Python 3 only if Python 2 would refuse it. With None, it is the other way round. With
     3, Python 2's syntax is an error.
     """
+    return parse_text(_decode(data, path), path, module, python)
+
+
+def parse_text(text: str, path: Path, module: str = "", python: int | None = None) -> Source:
+    """Do as `parse` does, for a file that has been decoded."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Python gives them itself, if it compiles the file.
-        text = _decode(data, path)
         try:
             current = Source(path, module, text, _parse_python3(text, path), 3)
         except SyntaxError as refusal:

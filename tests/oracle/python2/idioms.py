@@ -121,3 +121,11 @@ Passing(a=1, i=2, q=3, y=4)
 Heads(a=1, i=2, **{"q": 3, "y": 4})
 print six.text_type(0.1 * 3)
 print numpy.array([97, 98], "u1").tostring() == "ab", "<" + numpy.array([97], "u1").tostring()
+
+class Forwarding(Heads):
+    def __init__(self, *sizes):
+        super(Forwarding, self).__init__(*sizes, a=1, i=2, q=3, y=4)
+        super(Forwarding, self).__init__(a=dict(y=1, **{}), i=")", q=3, y=4); Heads(y=1, q=2, i=3, a=4)
+
+Forwarding()
+Heads(a=1, i=2), Heads(i=1, a=2), Heads(q=dict(a=1), y=2, a=3)
