@@ -19,7 +19,7 @@ import os
 import signal
 import sys
 from pathlib import Path
-from typing import Any, Callable
+from typing import Any, Callable, Iterator
 
 from ..core import hooks
 from ..core.patches import Patch, wrap
@@ -65,13 +65,15 @@ def start() -> None:
 
 
 def _serving_forks(stock: Callable[..., None]) -> Callable[..., None]:
+    """Wrap a fork server's main function, so that its imports' changes to files are recorded as a worker's are."""
+
     def main(*arguments: Any, **options: Any) -> None:
-        sys.path[:0] = ownership.STANDARD_PATH  # A file of the project's may have a standard module's name.
-        try:
-            from ..recovery.replay import fork_server
-        finally:
-            del sys.path[: len(ownership.STANDARD_PATH)]
-        fork_server.watch()
+        search_path = options.get("sys_path") or [""]
+        if search_path[-1].endswith(VARIABLE):
+            with _standard_modules_first():
+                from ..recovery.replay import starting
+
+                starting.join_as_fork_server(Path(search_path.pop()).read_bytes())
         stock(*arguments, **options)
 
     return main
@@ -81,17 +83,26 @@ def _joining(stock: Callable[..., None]) -> Callable[..., None]:
     """Wrap the function with which a spawned worker begins, so that its files are recorded as the script's are."""
 
     def prepare(data: dict[str, Any], *arguments: Any, **options: Any) -> None:
+        spared_logs: set[str] = set()
         if VARIABLE in data:
-            sys.path[:0] = ownership.STANDARD_PATH  # A file of the project's may have a standard module's name.
-            try:
+            with _standard_modules_first():
                 from ..recovery.replay import starting
 
-                starting.join(data[VARIABLE])
-            finally:
-                del sys.path[: len(ownership.STANDARD_PATH)]
+                spared_logs = starting.join(data[VARIABLE])
         stock(data, *arguments, **options)
+        spared_logs.clear()
 
     return prepare
+
+
+@contextlib.contextmanager
+def _standard_modules_first() -> Iterator[None]:
+    """Surround an import of ours, since a file of the project's may have a standard module's name."""
+    sys.path[:0] = ownership.STANDARD_PATH
+    try:
+        yield
+    finally:
+        del sys.path[: len(ownership.STANDARD_PATH)]
 
 
 def _start_as_child(job: ChildConfig) -> int | None:

@@ -6,18 +6,14 @@ isn't, since that program may write anywhere. A run that repeats such a command 
 
 from __future__ import annotations
 
+import collections
 import os
 import re
 
-from .command_lines import CommandLine, SimpleCommand, holds_working_directory
+from .command_lines import READERS, CommandLine, SimpleCommand, holds_working_directory
 from .history import How
 from .locations import is_file, is_folder, status_of, tree
 
-# These programs write only to their standard output.
-_READERS = re.compile(
-    "cat|cd|clear|cut|date|df|du|echo|free|grep|head|hostname|ls|md5sum|nproc|printf|ps|pwd|sleep|stty|sync|tail|test|"
-    "tput|tr|true|uname|uptime|wc|which|whoami"
-)
 _NVIDIA_SMI_TO_FILE = ("-f", "--filename")
 # The options with which a program changes only the paths that its operands give.
 _PLAIN_OPTIONS = {
@@ -43,16 +39,21 @@ class CommandChanges:
 
     def __init__(self, line: CommandLine) -> None:
         self.paths: dict[str, How] = {}
+        self.growth: collections.Counter[str] = collections.Counter()
+        """How many bytes the line's words say that it appends to each path. Any others may be another run's."""
         self.unknown_program: str | None = None
         """The first program whose changes may not all be among the `paths`. It is None for a plain line."""
         self._new_folders: set[str] = set()
         self._has_moved = False
         has_plain_words = not _NOT_PLAIN.search(_QUOTED.sub("", line.shell_text or ""))
+        piped = 0
         for command in line.commands():
             if not (has_plain_words and self._add_program(command)) and self.unknown_program is None:
                 # A word with "=" sets a variable, which may be secret.
                 self.unknown_program = next((word for word in command.words if "=" not in word), "a command")
             self._add_redirections(command)
+            self._add_growth(command, piped)
+            piped = _output_bytes(command) if not command.redirections else 0
         for command in line.commands_of_scripts():
             self._add_redirections(command)
         if self._has_moved and How.EDIT in self.paths.values():
@@ -80,13 +81,24 @@ class CommandChanges:
             for path in command.paths(command.operands):
                 self._add_written(path, How.APPEND if command.options else How.EDIT)
 
+    def _add_growth(self, command: SimpleCommand, piped: int) -> None:
+        """Count what a command appends. `piped` is the size of the previous command's output."""
+        if command.program == "tee":
+            names = command.operands
+            size = piped
+        else:
+            names = [name for operator, name in command.redirections if operator == ">>"][:1]
+            size = _output_bytes(command)
+        for path in command.paths(names):
+            self.growth[os.path.realpath(path)] += size
+
     def _add_program(self, command: SimpleCommand) -> bool:
         """Add what a program changes, and return whether that is all."""
         program = command.program
         if program == "nvidia-smi":
             return not any(option.startswith(_NVIDIA_SMI_TO_FILE) for option in command.options)
         if program not in _PLAIN_OPTIONS:
-            return not program or _READERS.fullmatch(program) is not None
+            return not program or READERS.fullmatch(program) is not None
         if not all(map(_PLAIN_OPTIONS[program].fullmatch, command.options)):
             return False
         operands = command.paths(command.operands)
@@ -148,3 +160,15 @@ class CommandChanges:
                 self._add_folder(new)
             else:
                 self._add_written(new, How.EDIT)
+
+
+def _output_bytes(command: SimpleCommand) -> int:
+    """Return how much `echo` or `cat` prints. The answer is 0 for a program whose words don't tell."""
+    if command.program == "cat":
+        statuses = [status_of(os.path.realpath(path)) for path in command.paths(command.operands)]
+        return sum(status.st_size for status in statuses if status is not None)
+    if command.program != "echo":
+        return 0
+    if command.words[1:2] == ["-n"]:
+        return len(os.fsencode(" ".join(command.words[2:])))
+    return len(os.fsencode(" ".join(command.words[1:]) + "\n"))

@@ -24,11 +24,21 @@ _TOKEN = re.compile(
     |(?P<word>(?:'[^']*'|"(?:\\.|[^"\\])*"|\\.|[^\s'"<>|;&()\\])+)""",
     re.VERBOSE,
 )
+# These programs write only to their standard output.
+READERS = re.compile(
+    "cat|cd|clear|cut|date|df|du|echo|free|grep|head|hostname|ls|md5sum|nproc|printf|ps|pwd|sleep|stty|sync|tail|test|"
+    "tput|tr|true|uname|uptime|wc|which|whoami"
+)
 _SHELLS = frozenset({"bash", "sh"})
 _KEYWORDS = frozenset({"do", "else", "then"})
 _REMOVERS = frozenset({"mv", "rm", "rmdir", "unlink"})
 # These refuse a file that has a second hard link.
 _COMPRESSORS = frozenset({"bunzip2", "bzip2", "gunzip", "gzip", "pigz", "unxz", "xz"})
+# These programs start no compressor on a file. Any other may, as `make` or a Python script does.
+_NEVER_COMPRESSING = re.compile(
+    f"{READERS.pattern}|chmod|cp|curl|dot|ffmpeg|git|ln|mkdir|mv|nvidia-smi|rm|rmdir|rsync|sed|sort|tar|tee|touch|"
+    "unlink|unzip|wget|zip"
+)
 # A longer shell script is an installer with its payload.
 _MAX_SCRIPT_BYTES = 1 << 16
 
@@ -103,8 +113,9 @@ class CommandLine:
         return [_text_of_shell_script(path) for path in paths if path is not None]
 
     def may_compress(self) -> bool:
-        words = _WORD.findall("\n".join([self._text, *self._scripts]))
-        return not _COMPRESSORS.isdisjoint(map(os.path.basename, words))
+        """Return whether it may start a program such as `gzip`, which refuses a file that we keep by a hard link."""
+        programs = [command.program for command in self.commands() if command.program]
+        return not all(map(_NEVER_COMPRESSING.fullmatch, programs))
 
     def removed(self) -> set[str]:
         """Return the existing files and folders that it gives to `rm`, `mv` or a compressor."""

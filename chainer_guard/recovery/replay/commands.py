@@ -27,7 +27,7 @@ from ...core.rundir.outputs import Moment
 from . import interception
 from .command_changes import CommandChanges
 from .command_lines import CommandLine, program_of
-from .history import FileHistory, How
+from .history import FileHistory, How, Signature
 from .ledger import Ledger
 from .locations import status_of
 from .open_files import OpenFiles
@@ -197,7 +197,7 @@ class Commands:
                 self._ledger.add("started", site)
             if restart.is_training:
                 self._expect_changes(CommandChanges(line), program_of(words))
-            if restart.stage is None and line.may_compress():
+            if line.may_compress():
                 restart.history.kept.separate_all()
             if restart.is_training:
                 if restart.history.moment not in self._ran_in_training:
@@ -225,10 +225,12 @@ class Commands:
         if is_on_stage:
             return
         for path, how in changes.paths.items():
-            history.before_change(path, how, status_of(path))
+            status = status_of(path)
+            history.before_change(path, how, status)
             self._changing.add(path)
-            if how is How.APPEND and changes.unknown_program is not None:
-                history.note_others(path)  # It may run for long, and we can't tell its rows from another run's.
+            if how is How.APPEND:  # With any other size, the file may hold another run's row, and is never cut.
+                size = Signature.of(status).size
+                history.expect(path, [size, max(size, 0), max(size, 0) + changes.growth[path]])
 
     def seal_changes(self) -> None:
         """Note how a training's commands have left their files. Any later change is someone else's, and stays."""
@@ -237,7 +239,10 @@ class Commands:
         history = self._restart.history
         with interception.lock:
             for path in self._changing & history.befores.keys():
-                history.seal(path, status_of(path))
+                status = status_of(path)
+                if not history.is_ours(path, status):
+                    history.note_others(path)
+                history.seal(path, status)
             self._changing.clear()
             self._ledger.flush()
 

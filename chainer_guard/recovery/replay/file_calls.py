@@ -13,7 +13,7 @@ import sys
 import weakref
 from pathlib import PurePath
 from types import FrameType
-from typing import Any, Callable, Iterator
+from typing import Any, Callable, Collection, Iterator
 
 from ...core.patches import Change, Patch, Stock, wrap
 from ...core.rundir.paths import HOME
@@ -394,6 +394,26 @@ def install(files: ScriptFiles, standard_input: StandardInput | None) -> None:
     parts.append(wrap("pathlib:Path.glob", functools.partial(looking.path_globbing, "")))
     parts.append(wrap("pathlib:Path.rglob", functools.partial(looking.path_globbing, "**/")))
     Patch("the script's files", True, parts).install()
+
+
+def keep_from_emptying(paths: Collection[str]) -> None:
+    """Make `open(path, "w")` leave the contents of a file, for as long as it is among these paths.
+
+    A spawned process imports the script again, and so repeats a top-level `log = open("log", "w")`. In the first start
+    that has emptied a log with no rows. After a resume, it would destroy those of all the earlier steps.
+    """
+
+    def opener(file: str, flags: int) -> int:
+        return os.open(file, flags & ~os.O_TRUNC, 0o666)
+
+    def open_file(stock: Stock, /, file: Any, *rest: Any, **options: Any) -> Any:
+        name = absolute(file) if paths else None
+        if name is not None and os.path.realpath(name) in paths:
+            options.setdefault("opener", opener)
+        return stock(file, *rest, **options)
+
+    parts = [intercept(target, open_file, in_forks=True) for target in ("builtins:open", "io:open")]
+    Patch("the script's logs", bool(paths), parts).install()
 
 
 @functools.lru_cache(maxsize=64)

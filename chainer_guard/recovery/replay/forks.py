@@ -8,7 +8,7 @@ script's stage, so the list is built in a draft, and the real one isn't doubled.
 with the real files. The guard's own forks, such as loaders, share the stage but report nothing.
 
 A forked worker inherits the script's `Restart`. One that is spawned, as joblib's are, gets a copy of it among the data
-that `multiprocessing` sends to every new process.
+that `multiprocessing` sends to every new process. A fork server is a spawned worker while it imports its modules.
 """
 
 from __future__ import annotations
@@ -18,15 +18,28 @@ import os
 import sys
 import threading
 from types import FrameType
-from typing import Any, Iterator
+from typing import Any, Iterator, NamedTuple
 
 from ...core.patches import Patch, Stock, wrap
 from ...core.rundir import outputs
 from ...core.rundir.channel import SPAWNING_MODULES, STARTUP_FOLDER, VARIABLE
 from . import interception
-from .command_lines import program_of
+from .command_lines import CommandLine, program_of
+from .restart import Restart
 from .script_files import ScriptFiles
 from .workers import WorkerReporter
+
+# The name under which `multiprocessing` prepares the data for a fork server.
+_FORK_SERVER = "ignore"
+
+
+class Briefing(NamedTuple):
+    """What a spawned process is told about the script's files."""
+
+    copy: bytes | None
+    """The pickled arguments of its `ScriptFiles`. The guard's own loaders get none."""
+    logs: set[str]
+    """The files that it mustn't empty while it imports the script."""
 
 
 class Forks:
@@ -37,9 +50,12 @@ class Forks:
     """
 
     def __init__(self, files: ScriptFiles) -> None:
-        self._files = files
-        self._restart = files.restart
+        self.files = files
         self._forking = threading.local()
+
+    @property
+    def _restart(self) -> Restart:
+        return self.files.restart
 
     def install(self) -> None:
         parts = [wrap(f"{module}:get_preparation_data", self._spawning) for module in SPAWNING_MODULES]
@@ -67,27 +83,51 @@ class Forks:
             stage = self._restart.stage
             if stage is not None:
                 stage.lend_drafts()
-            if self._files.reporter is not None:
-                self._files.reporter.before_command(program_of(words), is_on_stage=stage is not None)
+            if self.files.reporter is not None:
+                self.files.reporter.before_command(program_of(words), is_on_stage=stage is not None)
+                if CommandLine(words).may_compress():
+                    self.files.reporter.separate_links()
 
     def _spawning(self, stock: Stock) -> Stock:
         def get_preparation_data(name: str, *arguments: Any, **options: Any) -> Any:
             import pickle  # Only a script that spawns needs it.
 
             caller = interception.responsible(sys._getframe(1))
-            is_followed = interception.is_active or interception.is_in_worker
-            is_server = name == "ignore"  # The fork server asks under this name, and passes nothing on.
-            if not is_followed or is_server or interception.is_guards(caller):
+            if not (interception.is_active or interception.is_in_worker):
                 return stock(name, *arguments, **options)
-            with interception.lock:
-                self._prepare(interception.asking_script(caller) or caller, is_scripts=True)
-            with interception.lock:
-                if STARTUP_FOLDER not in os.environ.get("PYTHONPATH", ""):
-                    self._restart.workers.note_unseen()
-                copy = pickle.dumps((self._restart, self._files.run_directory, self._files.untracked))
-            return {**stock(name, *arguments, **options), VARIABLE: copy}
+            briefing = self._brief(caller)
+            data = stock(name, *arguments, **options)
+            if briefing.copy is None and not briefing.logs:
+                return data
+            if name == _FORK_SERVER:
+                self._leave_for_fork_server(pickle.dumps(briefing), data["sys_path"])
+                return data
+            return {**data, VARIABLE: pickle.dumps(briefing)}
 
         return get_preparation_data
+
+    def _brief(self, caller: FrameType | None) -> Briefing:
+        import pickle  # Only a script that spawns needs it.
+
+        restart = self._restart
+        if interception.is_guards(caller):
+            with interception.lock:
+                return Briefing(None, restart.files_of_resumed_training())
+        with interception.lock:
+            self._prepare(interception.asking_script(caller) or caller, is_scripts=True)
+        with interception.lock:
+            if STARTUP_FOLDER not in os.environ.get("PYTHONPATH", ""):
+                restart.workers.note_unseen()
+            copy = pickle.dumps((restart, self.files.run_directory, self.files.untracked))
+            return Briefing(copy, restart.files_of_resumed_training() if restart.stage is None else set())
+
+    def _leave_for_fork_server(self, briefing: bytes, search_path: list[str]) -> None:
+        """Name a file with the briefing in the server's `sys.path`, since it is sent no other data."""
+        file = self._restart.workers.folder / f"{os.getpid()}.{VARIABLE}"
+        with contextlib.suppress(OSError):  # The disk is full, which the ledger reports.
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(briefing)
+            search_path.append(str(file))
 
     def _before_fork(self) -> None:
         caller = interception.responsible(sys._getframe().f_back)
@@ -127,16 +167,16 @@ class Forks:
     def begin_worker(self, *, is_scripts: bool) -> None:
         restart = self._restart
         if is_scripts and restart.may_train:
-            self._files.reporter = WorkerReporter(restart.workers, restart.history, restart.set_up)
+            self.files.reporter = WorkerReporter(restart.workers, restart.history, restart.set_up)
         if restart.stage is not None:
             restart.stage.share()
             interception.lock.among_processes = self._turn_on_the_stage
-        interception.is_in_worker = restart.stage is not None or self._files.reporter is not None
+        interception.is_in_worker = restart.stage is not None or self.files.reporter is not None
         if is_scripts and interception.is_in_worker:
             with interception.lock:
                 if restart.stage is not None:
                     restart.stage.note_worker()
-            _watch_worker(self._files)
+            _watch_worker(self.files)
 
     @contextlib.contextmanager
     def _turn_on_the_stage(self) -> Iterator[None]:

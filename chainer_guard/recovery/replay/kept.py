@@ -118,7 +118,8 @@ class KeptFiles:
     def _separate(self, names: set[str]) -> None:
         for name in names:
             try:
-                os.replace(shutil.copy2(self.path(name), self.path("partial")), self.path(name))
+                partial = self.path(f"partial-{os.getpid()}")  # A worker may be doing the same.
+                os.replace(shutil.copy2(self.path(name), partial), self.path(name))
             except OSError:
                 self.drop(name)  # The history treats a missing copy as one that couldn't be made.
 

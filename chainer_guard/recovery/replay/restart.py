@@ -168,6 +168,13 @@ class Restart(outputs.Tracker):
         """Whether the run had got to a training that this start hasn't passed."""
         return bool(self.trainings.interrupted) or self._last_passed != self.trainings.newest
 
+    def files_of_resumed_training(self) -> set[str]:
+        """Return the paths that the newest training has changed or held open. A first start has none."""
+        newest = self.trainings.by_name.get(self.trainings.newest)
+        if not self.ledger.earlier or newest is None or newest.beginning is None or newest.is_finished:
+            return set()
+        return self.history.changed_since(newest.beginning.number)
+
     def note_activity(self, caller: FrameType | None) -> None:
         """Note that the script does something which a restart would have to repeat."""
         if self.may_train or caller is None or (caller.f_code, len(sys.modules)) in self._judged_code:

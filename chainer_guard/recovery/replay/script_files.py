@@ -69,6 +69,11 @@ class ScriptFiles:
         self._appending_set_up = -1
         self._event_files: dict[str, str] = {}
 
+    def change_to(self, restart: Restart) -> None:
+        """Go on with a newer copy of the script's state, as a fork server's worker does."""
+        self.restart = restart
+        self._history = restart.history
+
     # Which paths count.
 
     def tracked(self, file: object, dir_fd: int | None = None) -> str | None:

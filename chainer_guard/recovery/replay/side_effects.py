@@ -75,9 +75,10 @@ class SideEffects:
         history = self._history
         removed = line.removed()
         named = line.files() | removed
+        # Before a command that may compress, links are turned into copies. That is worth it only for what it removes.
         may_link = not line.may_compress()
         for path in {*filter(None, map(absolute, self.read)), *removed}:
-            self._keep(path, is_named=path in named, may_link=may_link)
+            self._keep(path, is_named=path in named, may_link=may_link or path in removed)
             if is_file(path) and not path.startswith(("/proc/", "/sys/")) and path not in history.befores:
                 self._not_kept[path] = Signature.of(status_of(path))
         for folder in filter(is_folder, removed):
@@ -85,7 +86,7 @@ class SideEffects:
                 if is_folder(path):
                     self._folders_at_risk.add(path)
                 else:
-                    self._keep(path, is_named=True, may_link=may_link, prefers_link=may_link)
+                    self._keep(path, is_named=True, may_link=True, prefers_link=True)
         self.listed.clear()
         self.read.clear()
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import os
 import sys
 from types import TracebackType
 
@@ -10,10 +11,13 @@ from ...core.patches import Patch, Stock
 from ...core.rundir import journal, outputs
 from ...core.rundir.paths import RunPaths
 from ...core.rundir.supervision import Supervision
-from . import clock, commands, file_calls, fork_server, forks, inputs, interception, libraries, stdin, studies
+from . import clock, commands, file_calls, forks, inputs, interception, libraries, stdin, studies
 from .entropy import EntropySource
 from .restart import Restart
 from .script_files import ScriptFiles, shared_folders
+
+_worker: forks.Forks | None = None
+"""Follows the files of this process, if it is a spawned worker."""
 
 
 def install(paths: RunPaths, supervision: Supervision, seeds: EntropySource, command: str, *, is_rank: bool) -> None:
@@ -41,20 +45,47 @@ def install(paths: RunPaths, supervision: Supervision, seeds: EntropySource, com
     _follow_to_the_end(restart)
 
 
-def join(copy: bytes) -> None:
-    """Make a spawned process one of the script's workers. `copy` is what `forks.py` has sent it."""
+def join(data: bytes) -> set[str]:
+    """Make a spawned process one of the script's workers. `data` is the briefing that `forks.py` has sent it.
+
+    Return the logs that are kept from being emptied. Clear that set when the process has imported the script.
+    """
     import pickle  # Only a spawned worker needs it.
 
     interception.deactivate()
-    files = ScriptFiles(*pickle.loads(copy))
-    files.restart.open_files.leave_to_the_script()
-    file_calls.install(files, None)
-    libraries.install(files)
-    workers = forks.Forks(files)
-    workers.install()
-    workers.begin_worker(is_scripts=True)
-    if fork_server.has_changed_files and files.reporter is not None:
-        files.reporter.note_unseen()
+    briefing: forks.Briefing = pickle.loads(data)
+    if briefing.copy is not None:
+        _begin_worker(*pickle.loads(briefing.copy))
+    file_calls.keep_from_emptying(briefing.logs)
+    return briefing.logs
+
+
+def join_as_fork_server(data: bytes) -> None:
+    """Make a fork server a worker until its first fork, by when it has imported its modules."""
+    logs = join(data)
+
+    def leave() -> None:
+        logs.clear()
+        interception.is_in_worker = False
+        if _worker is not None:
+            _worker.files.reporter = None
+            _worker.files.restart.stage = None
+
+    os.register_at_fork(before=leave)
+
+
+def _begin_worker(restart: Restart, run_directory: str, untracked: tuple[str, ...]) -> None:
+    global _worker
+    restart.open_files.leave_to_the_script()
+    if _worker is None:
+        files = ScriptFiles(restart, run_directory, untracked)
+        file_calls.install(files, None)
+        libraries.install(files)
+        _worker = forks.Forks(files)
+        _worker.install()
+    else:  # It has inherited the fork server's intercepted functions.
+        _worker.files.change_to(restart)
+    _worker.begin_worker(is_scripts=True)
 
 
 def _follow_to_the_end(restart: Restart) -> None:

@@ -13,7 +13,7 @@ from ...core.rundir.units import shown
 from .history import ABSENT, FILE, FOLDER, LINK, LOST, NOTHING, OTHERS, PREFIX, Before, FileHistory
 from .locations import forget_links, is_folder, is_link, status_of
 
-CHANGED_BY_OTHERS = "someone else has changed it too"
+CHANGED_BY_OTHERS = "a command or someone else has changed it too"
 _MAX_NAMED = 5
 
 

@@ -98,9 +98,8 @@ class Workers:
     def tell_of_unseen(self) -> None:
         if self._has_unseen:
             message = (
-                "WARNING: a part of the script has run without the guard: its top level in a fork server, or workers "
-                "spawned after it replaced PYTHONPATH. What that does to files can't be seen or undone, so check them "
-                "for missing or repeated rows."
+                "WARNING: the script has replaced PYTHONPATH, so its spawned workers have run without the guard. What "
+                "they do to files can't be seen or undone, so check those for missing or repeated rows."
             )
             events.inexact("files", message, once=message)
 
@@ -146,8 +145,6 @@ class Workers:
                     self._databases.note_workers(*values)
                 elif kind == "command":
                     self._take_command(*values)
-                elif kind == "unseen":
-                    self.note_unseen()
                 else:
                     self._disown(values)
             self._ledger.flush()
@@ -289,8 +286,9 @@ class WorkerReporter:
         if not self._has_stopped:
             self._send("command", [program, is_on_stage])
 
-    def note_unseen(self) -> None:
-        self._send("unseen", [])
+    def separate_links(self) -> None:
+        self._kept.separate_all()
+        self._scripts_kept.separate_all()
 
     def note_open(self, still_open: Iterable[str]) -> None:
         """Report that all other files are complete, so that a restart may keep those of a cache."""

@@ -31,8 +31,17 @@ def test_what_a_line_removes(words, removed):
     assert list(map(os.path.relpath, CommandLine(words).removed())) == removed
 
 
-def test_a_compressor_in_a_shell_script_is_found():
-    assert CommandLine("sh pack.sh").may_compress() and not CommandLine("rm a.tmp").may_compress()
+def test_any_unknown_program_may_compress():
+    assert CommandLine("sh pack.sh").may_compress() and CommandLine(["make", "pack"]).may_compress()
+    assert not CommandLine("rm a.tmp; git log | head > log").may_compress()
+
+
+def test_a_lines_words_tell_how_much_it_appends():
+    line = CommandLine("echo 'a  b' c >> x; echo -n é >> x; echo 12 | tee -a y; date >> z; cat y.txt >> w")
+    with open("y.txt", "w") as file:
+        file.write("four")
+    growth = {os.path.relpath(path): size for path, size in CommandChanges(line).growth.items()}
+    assert growth == {"x": 9, "y": 3, "z": 0, "w": 4}
 
 
 @pytest.mark.parametrize(

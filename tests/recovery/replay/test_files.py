@@ -69,6 +69,8 @@ def after_step(model, step):
         print(step, file=open(name, "a"))
     if step == 1 and not mishaps.fired():
         subprocess.run("echo own >> commands", shell=True)
+        with subprocess.Popen("echo own >> meanwhile", shell=True):
+            mishaps.note("meanwhile", "theirs")
         subprocess.run(["sh"], input=b"echo theirs | tee -a during commands")
         print("more", file=open("during", "a"))
         mishaps.strike("step")
@@ -87,8 +89,10 @@ def test_a_file_that_others_write_to_is_left_alone_and_named(folder):
     assert folder.text("after").startswith("0\n1\ntheirs\n")
     assert folder.text("edited").startswith("a\nb\n")
     assert folder.text("commands").startswith("own\ntheirs\n") and "have run `sh`" in result.stderr
+    assert "theirs" in folder.text("meanwhile")
     assert folder.text("own") == "0\n1\n"
-    assert "after, commands, during, edited can't be put back" in result.stderr and "NOT exact" in result.stderr
+    assert "after, commands, during, edited, meanwhile can't be put back" in result.stderr
+    assert "NOT exact" in result.stderr
 
 
 BACKGROUND = """

@@ -221,20 +221,30 @@ if __name__ == "__main__":
     os.path.exists("old")
     os.system("find . -name old -delete")
     multiprocessing.set_forkserver_preload(["preloaded"])
-    worker = multiprocessing.get_context("forkserver").Process()
-    worker.start()
-    worker.join()
-    train()
+    del sys.modules["__main__"].__file__  # The workers needn't load this script.
+
+    def work(method, code):
+        worker = multiprocessing.get_context(method).Process(target=exec, args=[code])
+        worker.start()
+        worker.join()
+
+    def after_step(model, step):
+        print(step, file=preloaded.log)
+
+    work("forkserver", "print('row', file=open('rows', 'a'))")
+    train(after_step=after_step)
 """
 
 
 @pytest.mark.slow
-def test_an_indirect_removal_and_a_fork_servers_writes_are_told(folder):
+def test_an_indirect_removal_is_told_and_a_fork_server_empties_no_log(folder):
     folder.write("beyond.py", OPENING + BEYOND_REACH)
-    folder.write("preloaded.py", "open('imports', 'a').close()")
+    folder.write("preloaded.py", "print('once', file=open('imports', 'a')); log = open('log', 'w', buffering=1)")
     folder.write("old", "")
     result = folder.run("beyond.py", faults="3:kill")
-    assert folder.fired and "old has been changed or removed" in result.stderr and "fork server" in result.stderr
+    assert folder.fired and "old has been changed or removed" in result.stderr
+    assert folder.text("log").split() == list("012345") and folder.text("rows") == "row\n"
+    assert folder.text("imports").split() == ["once", "once"]
     assert result.stderr.endswith("NOT exact\n")
 
 
