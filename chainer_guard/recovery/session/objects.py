@@ -20,7 +20,7 @@ from ..state.gpu_random import GpuRandom
 from ..state.kinds import is_users
 from ..state.libraries import LIBRARIES, LibraryGlobals
 from ..state.references import References
-from ..state.scopes import SCRIPT, Scope, find_scopes, module_of, reached_from, running_scope
+from ..state.scopes import SCRIPT, Scope, ScopeNumbers, find_scopes, module_of, reached_from, running_scope
 from ..state.variables import drop_copy
 from .job import ranks_of
 from .ranks import Ranks
@@ -43,6 +43,7 @@ class TrainingObjects:
         """What the user has named in `state=`."""
         self.scopes: dict[str, Scope] = {}
         """Where the script keeps the variables that the training can change."""
+        self.scope_numbers = ScopeNumbers()
         self.drivers_scopes: dict[str, Scope] = {}
         """The scopes that no walk finds, and that the driver knows of."""
         self.is_stepped_by_caller = False
@@ -89,7 +90,7 @@ class TrainingObjects:
             callers = own_frames(sys._getframe())[-1:] if self.is_stepped_by_caller else []
             known = [value for scope in self.drivers_scopes.values() for value in scope.read().values()]
             references = reached_from([*roots, *callers, *known])
-            self.scopes = {**find_scopes(references), **self.drivers_scopes}
+            self.scopes = {**find_scopes(references, self.scope_numbers), **self.drivers_scopes}
             for frame in callers:
                 if frame.f_code.co_flags & inspect.CO_OPTIMIZED:  # A module's variables have their scope already.
                     self.scopes["frame"] = running_scope(frame.f_code)
@@ -106,7 +107,7 @@ class TrainingObjects:
         self._known_modules |= new
         if any(map(is_own_module, new)):
             with warn_on_error("find the script's variables"):
-                found = find_scopes(reached_from(values_of(roots)))
+                found = find_scopes(reached_from(values_of(roots)), self.scope_numbers)
                 self.scopes.update({name: scope for name, scope in found.items() if module_of(name) in new})
 
     def follow_devices(self) -> None:

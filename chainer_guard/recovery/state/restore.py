@@ -10,6 +10,7 @@ import contextlib
 import copy
 import math
 import urllib.parse
+from types import SimpleNamespace
 from typing import Any, Callable
 
 import chainer
@@ -27,7 +28,7 @@ from .classes import CannotRebuild, loaded_class
 from .decoding import Decoder
 from .edits import Edits
 from .kinds import CODE, MISSING, NoValue, rules_for, saves_only_itself, unforced
-from .scopes import SCRIPT, is_scope
+from .scopes import SCRIPT, belongs_to_a_function, is_scope
 from .unsaved import is_fault_of_the_run
 
 
@@ -68,7 +69,11 @@ class Restore(Decoder):
         self.setup.data.look()
         self._fix_roots(tree, roots)
         _check_models(tree.get("model", {}), roots.get("model", {}))
+        # A function that the run has made gets its variables from its own node, or else is named there.
+        spare = {name: SimpleNamespace() for name in tree.get(SCRIPT, {}) if belongs_to_a_function(name)}
         for name, group in roots.items():
+            if name == SCRIPT:
+                group = {**spare, **group}
             self._fields(tree.get(name, {}), group, name)
         for data, iterator, path in self._iterators:
             self._dataset_of(data, iterator, path, tree[DATASETS])

@@ -8,6 +8,7 @@ import functools
 import inspect
 import sys
 import types
+import weakref
 from typing import Any, Callable, Iterable, Mapping, NamedTuple
 
 import chainer
@@ -75,7 +76,38 @@ def reached_from(roots: Iterable[Any]) -> References:
     return References(roots, lambda value: () if issubclass(type(value), _NOT_ENTERED) else None)
 
 
-def find_scopes(references: References) -> dict[str, Scope]:
+class ScopeNumbers:
+    """Tells apart the scopes of functions that have the same name, such as two lambdas from one factory.
+
+    A loop's scopes are found anew for each snapshot. Those of the set-up keep their numbers, so that a restore never
+    fills one of them from a function that the run has made.
+    """
+
+    def __init__(self) -> None:
+        # By the scope's name and its owner's id: the owner, and its number.
+        self._kept: dict[tuple[str, int], tuple[weakref.ref[Any], int]] = {}
+        self._latest: dict[tuple[str, int], tuple[weakref.ref[Any], int]] = {}
+        self._counts: collections.Counter[str] = collections.Counter()
+
+    def start(self) -> None:
+        """Begin another search for scopes."""
+        self._latest = {}
+        self._counts = collections.Counter(name for name, _ in self._kept)
+
+    def keep(self) -> None:
+        """Take the scopes of the last search for the set-up's."""
+        self._kept = self._latest
+
+    def number(self, name: str, owner: Any) -> int:
+        key = name, id(owner)
+        if key in self._kept and self._kept[key][0]() is owner:
+            return self._kept[key][1]
+        self._counts[name] += 1
+        self._latest[key] = weakref.ref(owner), self._counts[name]
+        return self._counts[name]
+
+
+def find_scopes(references: References, numbers: ScopeNumbers) -> dict[str, Scope]:
     """Return the scopes, under names that are the same in every start of the script. For frames see `frame_scope`."""
     scopes = {"config": _attributes(chainer.global_config), "thread's config": _attributes(chainer.config._local)}
     for namespace in references.globals.values():
@@ -84,12 +116,11 @@ def find_scopes(references: References) -> dict[str, Scope]:
         scope = _library_scope(vars(module), references.names)
         if scope.read():
             scopes[f"library {module.__name__}"] = scope
-    counts: collections.Counter[str] = collections.Counter()
+    numbers.start()
     for value in (*references.parts, *references.used):
         for kind, scope in _scopes_within(value).items():
             name = f"{kind} {value.__module__}:{value.__qualname__}"
-            counts[name] += 1
-            scopes[f"{name} {counts[name]}"] = scope
+            scopes[f"{name} {numbers.number(name, value)}"] = scope
     return scopes
 
 
@@ -104,6 +135,10 @@ def _scopes_within(value: Any) -> dict[str, Scope]:
     if value.__closure__ and is_librarys(value):  # Such as the wrappers that ChainerRL puts around an environment.
         return {"closure": _closure_scope(value)}
     return {}
+
+
+def belongs_to_a_function(scope_name: str) -> bool:
+    return scope_name.startswith(("closure ", "defaults "))
 
 
 def module_of(scope_name: str) -> str:

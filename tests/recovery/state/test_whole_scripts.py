@@ -29,12 +29,19 @@ stream = indices()
 doubled = (2 * number for number in range(999))
 lines = open("parts.py")
 notes = io.StringIO()
+
+def adding(amount):
+    return lambda x: x + amount
+
+shift = unshifted = adding(0)
 for epoch in range(3):
     scale = lambda x: x * (epoch + 1)
     for step in range(6):
         picture = Image.new("L", (2, 2))
+        if optimizer.t == 1:
+            shift = adding(1)
         rows = list(itertools.islice(stream, 2048))[-8:]
-        learn(model, optimizer, scale(X[rows]) + len(next(lines)) / 100 + next(doubled), Y[rows])
+        learn(model, optimizer, unshifted(shift(scale(X[rows]))) + len(next(lines)) / 100 + next(doubled), Y[rows])
         notes.write(f"{count()} ")
         if optimizer.t == 2:
             import wsgiref.headers

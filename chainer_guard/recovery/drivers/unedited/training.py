@@ -72,6 +72,7 @@ class LoopTraining:
         if kept := {name: optimizer for name, optimizer in self._optimizers.items() if id(optimizer.target) in held}:
             self._optimizers, self._stepping[:] = kept, kept.values()
         reached = self.stack.find_variables()
+        self._objects.scope_numbers.keep()
         self._points = SavePoints(self.stack, reached)
         self._setup = survey(roots_of(self, self._stepper))
         self._identity = Identity.of(roots_of(self, self._stepper), is_loop=True)
