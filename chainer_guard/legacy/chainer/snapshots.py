@@ -9,6 +9,7 @@ too, and so gives what the script's own `load_npz` gives.
 
 from __future__ import annotations
 
+import collections
 import errno
 import functools
 import re
@@ -111,6 +112,62 @@ def _serialize_optimizer(stock: Stock) -> Stock:
     return serialize
 
 
+class _UnderOldNames(_Completing):
+    """Reads a Trainer's triggers. A group that the file lacks is looked for under its extension's old name."""
+
+    def __init__(self, source: chainer.Deserializer, old_names: dict[str, str]) -> None:
+        super().__init__(source, {})
+        self._old_names = old_names
+
+    def __getitem__(self, key: str) -> chainer.Deserializer:
+        if key in self._old_names and not _has_group(self._source, key):
+            return self._source[self._old_names[key]]
+        return self._source[key]
+
+
+def _has_group(deserializer: Any, name: str) -> bool:
+    if isinstance(deserializer, chainer.serializers.HDF5Deserializer):
+        return name in (deserializer.group or ())
+    return any(key.startswith(f"{deserializer.path}{name}/") for key in deserializer.npz)
+
+
+def old_snapshot_names(trainer: Any) -> dict[str, str]:
+    """Return the names that the Trainer's snapshot extensions had before Chainer 6, by their names of today.
+
+    Today's "_Snapshot" and "_Snapshot_1" may have been "snapshot" and "snapshot_object".
+    """
+    names: dict[str, str] = {}
+    counts: collections.Counter[str] = collections.Counter()
+    for name, entry in trainer._extensions.items():
+        if re.fullmatch(r"_Snapshot(_\d+)?", name):
+            stem = "snapshot" if entry.extension._target is None else "snapshot_object"
+            names[name] = f"{stem}_{counts[stem]}" if counts[stem] else stem
+            counts[stem] += 1
+    return names
+
+
+class _TrainerReader(_Completing):
+    """Reads a Trainer's entries. Early releases saved no elapsed time, and named some extensions differently."""
+
+    def __init__(self, source: chainer.Deserializer, trainer: chainer.training.Trainer) -> None:
+        super().__init__(source, {"_snapshot_elapsed_time": 0.0})
+        self._trainer = trainer
+
+    def __getitem__(self, key: str) -> chainer.Deserializer:
+        if key == "extension_triggers" and isinstance(self._source, _FROM_FILES):
+            return _UnderOldNames(self._source[key], old_snapshot_names(self._trainer))
+        return self._source[key]
+
+
+def _serialize_trainer(stock: Stock) -> Stock:
+    def serialize(trainer: chainer.training.Trainer, serializer: Any) -> None:
+        if isinstance(serializer, chainer.Deserializer):
+            serializer = _TrainerReader(serializer, trainer)
+        stock(trainer, serializer)
+
+    return serialize
+
+
 def _serialize_shift(stock: Stock) -> Stock:
     """Chainer 1's shifts saved no value, and counted the call that they got before the training."""
     completing = _with_defaults(lambda shift: {"_last_value": _ABSENT})(stock)
@@ -149,6 +206,22 @@ def _serialize_interval(stock: Stock) -> Stock:
                 "snapshot was loaded, which also moved a learning rate's schedule on. This run leaves that firing "
                 "out, and goes on as if it had never stopped.",
                 once="trigger after a snapshot",
+            )
+
+    return serialize
+
+
+def _noticing_unsaved_interval(saved_since: int, stock: Stock) -> Stock:
+    """From Chainer 3 a Trainer saved its triggers. The one inside a LogReport or a BestValueTrigger came later."""
+
+    def serialize(owner: object, serializer: Any) -> None:
+        stock(owner, serializer)
+        if isinstance(serializer, _FROM_FILES) and script.before(saved_since) and not script.before(3):
+            name = type(owner).__name__
+            events.warning(
+                f"In Chainer {script.version()}, {name} fired once more in the first step after a snapshot was loaded. "
+                "This run leaves that firing out, and keeps to the interval.",
+                once=f"{name} after a snapshot",
             )
 
     return serialize
@@ -239,13 +312,15 @@ def patches() -> list[Patch]:
     entries = [
         wrap("chainer:UpdateRule.serialize", _with_defaults(lambda rule: {"t": None})),
         wrap("chainer:Optimizer.serialize", _serialize_optimizer),
-        wrap("chainer.training:Trainer.serialize", _with_defaults(lambda trainer: {"_snapshot_elapsed_time": 0.0})),
+        wrap("chainer.training:Trainer.serialize", _serialize_trainer),
         wrap(f"{_EXTENSIONS}:DumpGraph.serialize", _with_defaults(graph_flags)),
         wrap("chainer.training.triggers:IntervalTrigger.serialize", _serialize_interval),
         wrap(
             "chainer.training.triggers:BestValueTrigger.serialize",
             _with_defaults(lambda trigger: {"best_value": trigger._best_value}),
         ),
+        wrap("chainer.training.triggers:BestValueTrigger.serialize", functools.partial(_noticing_unsaved_interval, 6)),
+        wrap(f"{_EXTENSIONS}:LogReport.serialize", functools.partial(_noticing_unsaved_interval, 4)),
     ]
     for shift in ("ExponentialShift", "LinearShift"):
         entries.append(wrap(f"{_EXTENSIONS}:{shift}.serialize", _serialize_shift))

@@ -11,6 +11,7 @@ from ...core.patches import Change, Edit, Patch, Stock, add, edit, replace, wrap
 from . import script
 from .devices import shadow
 from .names import defaults
+from .snapshots import old_snapshot_names
 
 _SHIFTS = (chainer.training.extensions.ExponentialShift, chainer.training.extensions.LinearShift)
 
@@ -41,6 +42,18 @@ def extend(stock: Stock, trainer: Any, extension: Any, *arguments: Any, **option
     for name in trainer._extensions.keys() - earlier:
         # `--resume` loads a snapshot after that call, and so must repeat it.
         trainer._extensions[name].invoke_before_training = options.get("call_before_training", False)
+
+
+def _get_extension(stock: Stock) -> Stock:
+    """Find a snapshot extension under its old name too, as in `trainer.get_extension("snapshot")`."""
+
+    def get_extension(trainer: Any, name: str) -> Any:
+        if name not in trainer._extensions:
+            current_names = {old: current for current, old in old_snapshot_names(trainer).items()}
+            name = current_names.get(name, name)
+        return stock(trainer, name)
+
+    return get_extension
 
 
 def _run(stock: Stock) -> Stock:
@@ -117,6 +130,7 @@ def patches() -> list[Patch]:
         first.append(wrap(f"chainer.training.extensions:{shift.__name__}.__call__", _call_shift))
         first.append(replace(f"chainer.training.extensions:{shift.__name__}.invoke_before_training", lambda _: True))
     later = [
+        wrap("chainer.training:Trainer.get_extension", _get_extension),
         shadow(f"{updater}.device", ("_device", "_input_device"), as_number=script.before(6)),
         shadow(f"{evaluator}.device", ("device",), as_number=script.before(6)),
         # A subclass might set all that it needed by itself, without calling `__init__`.

@@ -7,6 +7,7 @@ import subprocess
 from tests import support
 from tools.oracle import record
 
+import chainer
 import pytest
 
 CHECKS = record.SCRIPTS
@@ -86,7 +87,45 @@ def test_resume_gives_what_the_scripts_own_load_gives(tmp_path, release, name):
     assert resumed.stdout == own.stdout != ""
     assert "resumed from iteration 5" in resumed.stderr
     for result in (own, resumed):
-        assert ("fired once more" in result.stderr) == (release in ("1.24", "2.1"))
+        assert ("counts epochs fired once more" in result.stderr) == (release in ("1.24", "2.1"))
+        assert ("LogReport fired once more" in result.stderr) == (release == "3.5")
+        assert ("MinValueTrigger fired once more" in result.stderr) == (release in ("3.5", "5.4"))
+
+
+class Counting:
+    """A trigger of a script's own, with a state."""
+
+    def __init__(self, count):
+        self.count = count
+
+    def __call__(self, trainer):
+        return False
+
+    def serialize(self, serializer):
+        self.count = serializer("count", self.count)
+
+
+@pytest.mark.parametrize("kind", ["npz", "hdf5"])
+@pytest.mark.parametrize("names", [("snapshot_object", "snapshot", "snapshot_object"), (None, None, None)])
+def test_the_triggers_of_snapshots_load_under_their_old_names_and_todays(tmp_path, kind, names):
+    def make(names, counts):
+        model = chainer.links.Linear(1, 1)
+        iterator = chainer.iterators.SerialIterator([0], 1)
+        optimizer = chainer.optimizers.SGD().setup(model)
+        trainer = chainer.training.Trainer(chainer.training.StandardUpdater(iterator, optimizer))
+        trainer._start_at = 0
+        triggers = [Counting(count) for count in counts]
+        for target, name, trigger in zip((model, None, model), names, triggers):
+            trainer.extend(chainer.training.extensions.snapshot(target=target), name=name, trigger=trigger)
+        return trainer, triggers
+
+    path = str(tmp_path / "snapshot")
+    getattr(chainer.serializers, f"save_{kind}")(path, make(names, [1, 2, 3])[0])
+    trainer, triggers = make([None] * 3, [0] * 3)
+
+    getattr(chainer.serializers, f"load_{kind}")(path, trainer)
+
+    assert [trigger.count for trigger in triggers] == [1, 2, 3]
 
 
 def test_hdf5_files_are_written_and_read_on_a_file_system_without_locks(tmp_path):
