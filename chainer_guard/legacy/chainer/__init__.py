@@ -36,6 +36,7 @@ _FOR_OLD_SCRIPTS = (
     "order",
     "links",
     "caffe",
+    "pretrained",
     "optimizers",
     "training",
     "summaries",

@@ -60,6 +60,15 @@ class OrderedNames(MutableSet[str]):
     def __getitem__(self, index: Any) -> Any:
         return list(self)[index]
 
+    def __repr__(self) -> str:
+        return repr(list(self))
+
+    def __add__(self, other: Iterable[str]) -> list[str]:
+        return [*self, *other]
+
+    def index(self, name: str) -> int:
+        return list(self).index(name)
+
     def __reduce__(self) -> tuple[Any, ...]:
         # A pickle holds a list, as Chainer 1's did, and so opens without this package.
         return list, (list(self),)

@@ -46,6 +46,16 @@ assert (cuda, functools, operator) == (chainer.cuda, sys.modules["functools"], s
 assert not hasattr(chainer.functions, "operator")
 pickle.dumps(chainer.links.Classifier(chainer.links.MLPConvolution2D(1, (2,), 1)))
 """
+OLD_HABITS = """
+import numpy as np
+
+stripes = np.uint8([[0, 255] * 3] * 6)
+for model in ("googlenet", "resnet", "vgg"):
+    prepared = getattr(chainer.links.model.vision, model).prepare(stripes, (4, 4))
+    assert len(set(prepared[0].ravel())) == 2, "the pixels were interpolated"
+link = chainer.links.Linear(1, 1)
+assert (repr(link._params), link._params + link._params[:1], link._params.index("b")) == ("['W', 'b']", list("WbW"), 1)
+"""
 ARRAYS_AS_BATCHES = """
 rows = np.arange(6, dtype="f").reshape(3, 2)
 for convert in (chainer.dataset.concat_examples, chainer.dataset.ConcatWithAsyncTransfer()):
@@ -158,7 +168,8 @@ def test_a_library_keeps_its_meaning_beside_a_chainer_1_script(tmp_path, stock):
     (tmp_path / "site-packages").mkdir()
     (tmp_path / "site-packages" / "chainercv.py").write_text(LIBRARY)
     source = f"import chainer, sys\nsys.path.append({str(tmp_path / 'site-packages')!r})\nimport chainercv\n"
-    assert run(tmp_path, f"{source}print(chainercv.observe())\n{TABLE}", "--chainer", "1.5").stdout == stock
+    source += f"print(chainercv.observe())\n{TABLE}\n{OLD_HABITS}"
+    assert run(tmp_path, source, "--chainer", "1.5").stdout == stock
 
 
 def test_a_chainer_7_script_keeps_its_meaning_and_is_told_of_a_misplaced_wscale(tmp_path, stock):
