@@ -8,6 +8,7 @@ through its NumPy code instead.
 from __future__ import annotations
 
 import itertools
+import math
 from typing import Any, Callable, NamedTuple, Sequence
 
 import chainer
@@ -109,10 +110,10 @@ class _Window(NamedTuple):
         ]
 
 
-def _sliding(call: Application, kernel: Sequence[int]) -> dict[str, Any]:
+def _sliding(call: Application, kernel: Sequence[int], steps: Sequence[int] = ()) -> dict[str, Any]:
     """Return a window's attributes. With `cover_all`, Chainer pads the far side until the last window fits."""
     window = _Window.of(call.function)
-    needed = window.pad_after(kernel, call.outputs[0].shape[2:], call.inputs[0].shape[2:])
+    needed = window.pad_after(kernel, steps or call.outputs[0].shape[2:], call.inputs[0].shape[2:])
     after = [max(pair) for pair in zip(needed, window.pad)]
     return {"kernel_shape": list(kernel), "strides": list(window.stride), "pads": [*window.pad, *after]}
 
@@ -124,14 +125,29 @@ def _convolution(graph: OnnxGraph, call: Application) -> list[str]:
 
 
 def _max_pooling(graph: OnnxGraph, call: Application) -> list[str]:
+    """With `cover_all`, the last window may lie wholly in the padding. ONNX refuses that, and Chainer gives -inf."""
     function = call.function
-    attributes = _sliding(call, function.ksize)
+    (x,) = call.inputs
+    counts = call.outputs[0].shape[2:]
+    steps = [
+        min(count, math.ceil((size + pad) / stride))
+        for count, size, pad, stride in zip(counts, x.shape[2:], function.pad, function.stride)
+    ]
+    empty = [count - filled for count, filled in zip(counts, steps)]
+
+    def with_empty_windows(name: str, value: numpy.ndarray) -> str:
+        if not any(empty):
+            return name
+        return graph.op("Pad", name, integers([0] * (x.ndim + 2) + empty), value)
+
+    attributes = _sliding(call, function.ksize, steps)
     if function.ndim == 2:
-        function.indexes = arrays.trace(graph, function.indexes, _positions_of_maxima(graph, call, attributes))
-    return [graph.op("MaxPool", call.inputs[0], **attributes)]
+        positions = with_empty_windows(_positions_of_maxima(graph, call, attributes, steps), integers(0))
+        function.indexes = arrays.trace(graph, function.indexes, positions)
+    return [with_empty_windows(graph.op("MaxPool", x, **attributes), numpy.array(-numpy.inf, x.dtype))]
 
 
-def _positions_of_maxima(graph: OnnxGraph, call: Application, attributes: dict[str, Any]) -> str:
+def _positions_of_maxima(graph: OnnxGraph, call: Application, attributes: dict[str, Any], steps: Sequence[int]) -> str:
     """Return `indexes`, which SegNet's upsampling uses. Chainer counts within a window, and ONNX through the batch."""
     function = call.function
     height, width = call.inputs[0].shape[2:]
@@ -141,7 +157,7 @@ def _positions_of_maxima(graph: OnnxGraph, call: Application, attributes: dict[s
     columns = graph.op("Mod", flat, integers(width))
     tops, lefts = (
         integers(range(count)) * stride - pad
-        for count, stride, pad in zip(call.outputs[0].shape[2:], function.stride, function.pad)
+        for count, stride, pad in zip(steps, function.stride, function.pad)
     )
     row_starts = graph.op("Mul", graph.op("Sub", rows, tops.reshape(-1, 1)), integers(function.ksize[1]))
     return graph.op("Add", row_starts, graph.op("Sub", columns, lefts))

@@ -88,6 +88,7 @@ ON_IMAGES = {
     "dilated deconvolution": lambda x: F.deconvolution_2d(x, floats(4, 3, 3, 3), dilate=2, groups=2),
     "depthwise convolution": lambda x: F.depthwise_convolution_2d(x, floats(2, 4, 3, 3)),
     "max pooling": lambda x: F.max_pooling_2d(x, 3, 2, 1),
+    "max pooling with an empty window": lambda x: F.sigmoid(F.max_pooling_2d(x[:, :, :5, :4], 2, 2, 1)),
     "average pooling": lambda x: F.average_pooling_2d(x, 3, 2, 1),
     "pyramid pooling": lambda x: F.spatial_pyramid_pooling_2d(x, 2, pooling="max"),
     "unpooling": lambda x: F.unpooling_2d(x, 2),
