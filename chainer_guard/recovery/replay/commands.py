@@ -19,7 +19,7 @@ import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import FrameType
-from typing import IO, TYPE_CHECKING, Any, Callable, Protocol
+from typing import IO, TYPE_CHECKING, Any, Callable, Iterable, Protocol
 
 from ...core.patches import Patch, Stock, wrap
 from ...core.rundir import children, events, heartbeat
@@ -27,6 +27,7 @@ from ...core.rundir.outputs import Moment
 from . import interception
 from .command_changes import CommandChanges
 from .command_lines import CommandLine, program_of
+from .ending import made_paths, new_paths
 from .history import FileHistory, How, Signature
 from .ledger import Ledger
 from .locations import status_of
@@ -148,6 +149,16 @@ class Commands:
         """Return whether a set-up has finished commands on record that this start hasn't come to."""
         return any(command.set_up == set_up and not command.in_training for command in self._recorded.values())
 
+    def hide_childrens_files(self, stage: Stage, job: Path) -> None:
+        """Keep a job from seeing what its children have made, until it starts them again.
+
+        Otherwise `glob("out*/model.npz")` would find later models, and the job would give other commands.
+        """
+        recorded = {name for command in self._recorded.values() for name in command.children}
+        for child in children.directories(job):
+            if child.name in recorded or not children.have_finished([child.name]):
+                stage.hide(path for run in _with_descendants([child]) for path in new_paths(run))
+
     def have_run_in_training(self, since: int) -> bool:
         """Return whether a training has started a command since a moment."""
         return any(moment >= since for moment in self._ran_in_training)
@@ -183,7 +194,12 @@ class Commands:
             if command is not None:
                 del self._recorded[command.number]
                 command.is_repeated = True
+                if restart.stage is not None and restart.stage.hidden:
+                    for run in _with_descendants(children.own_directories(command.children)):
+                        restart.stage.hidden -= {*new_paths(run), *map(str, made_paths(run))}
                 return command
+            if restart.stage is not None:
+                restart.stage.hidden.clear()  # This command really runs, and may start any child.
             line = CommandLine(words, folder)
             restart.before_command(line, caller, is_new=site not in self._started_sites)
             if site in self._started_sites and restart.stage is not None and not restart.is_edited:
@@ -440,6 +456,10 @@ def _show_files_of(command: CommandRecord, stage: Stage) -> None:
     for products in _products_of(command):
         for path, kept in products.overwritten(stage.existing):
             stage.show_instead(path, str(kept))
+
+
+def _with_descendants(runs: Iterable[Path]) -> list[Path]:
+    return [each for run in runs for each in (run, *children.descendants(run))]
 
 
 def _products_of(command: CommandRecord) -> list[Products]:

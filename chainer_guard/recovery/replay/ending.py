@@ -10,7 +10,7 @@ from ...core.rundir import children
 from ...core.rundir.paths import RunPaths
 from ...core.rundir.units import shown
 from . import batches
-from .history import FileHistory
+from .history import ABSENT, FileHistory
 from .ledger import Ledger, ledger_file, read_rows
 from .locations import is_file, is_folder, status_of
 from .trainings import RecordedTrainings
@@ -109,12 +109,27 @@ def made_paths(directory: Path) -> set[Path]:
     return {*files, *folders, *(folder for file in files for folder in file.parents)}
 
 
+def new_paths(directory: Path) -> set[str]:
+    """Return the files and folders that a run has made where there was nothing."""
+    was_absent: dict[str, bool] = {}
+    for kind, *values in read_rows(ledger_file(RunPaths(directory))):
+        if kind == "new":  # `discard` has left this row.
+            return set(values[0])
+        if kind == "before":
+            was_absent.setdefault(values[0], values[2] == ABSENT)
+        elif kind == "batch":
+            was_absent.update({path: True for path in values[0] if path not in was_absent})
+    return {path for path, is_new in was_absent.items() if is_new}
+
+
 def discard(directory: Path) -> None:
     """Remove the kept copies and the recorded input of a run that has finished. The list of its files stays."""
     for rank in map(RunPaths, RunPaths(directory).ranks()):
         paths = changed_paths(rank.directory)
+        new = new_paths(rank.directory)
         for folder in (rank.replay, rank.drafts, rank.kept_files):
             shutil.rmtree(folder, ignore_errors=True)
         ledger = Ledger(ledger_file(rank), "finished")
         if paths:
             ledger.add("batch", list(map(str, paths)), None)
+            ledger.add("new", sorted(new))

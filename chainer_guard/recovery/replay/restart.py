@@ -135,6 +135,8 @@ class Restart(outputs.Tracker):
         self.side_effects.tell_of_losses()
         self.stage = Stage(history, self._paths.replay / "stage", self.orders)
         self.stage.true_time = self._first_started
+        if not self.is_edited:
+            self.commands.hide_childrens_files(self.stage, self._paths.directory)
         if may_relaunch:
             beginnings = sorted(each.beginning.number for each in self.trainings.by_name.values() if each.beginning)
             # After the last training, nothing checks the guess. A row that goes with a skipped file would be lost.
@@ -220,7 +222,7 @@ class Restart(outputs.Tracker):
         # No call will name the files that are open, or were at the moment.
         self._not_redone -= {each.path for each in self.open_files}
         self._not_redone -= self.moments.to_continue
-        if not (self._not_redone or self.is_far_behind or self.commands.are_ahead(self.set_up)):
+        if not (self._not_redone or self.stage.hidden or self.is_far_behind or self.commands.are_ahead(self.set_up)):
             self.arrive_with_drafts()
 
     def _move_to(self, moment: Moment | None) -> None:

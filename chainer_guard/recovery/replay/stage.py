@@ -8,7 +8,7 @@ import os
 import shutil
 import stat
 from pathlib import Path
-from typing import Any, Iterator, NoReturn
+from typing import Any, Iterable, Iterator, NoReturn
 
 from .history import ABSENT, FOLDER, LINK, LOST, MAX_COPIED_IN_PLACE, Before, FileHistory, How
 from .locations import MAX_LINKS, absolute, is_file, is_folder, is_link, status_of
@@ -33,6 +33,8 @@ class Stage:
         """The paths that are shown as they really are, whatever they were at the moment."""
         self._left_by_children: dict[str, str] = {}
         """Where to find the files that a command's children had left, and that later ones have overwritten."""
+        self.hidden: set[str] = set()
+        """The paths that a job's children have made, and that it mustn't see until it comes to their commands."""
         self.workers: list[int] = []
         """The ids of the processes that the script has started on the stage."""
         self.has_ended = False
@@ -64,6 +66,7 @@ class Stage:
 
     def share(self) -> int:
         """Get ready for a new worker, and return the place in the log from which that has to read."""
+        self.hidden.clear()  # We don't follow the children that a worker starts.
         if self._log is None:
             self._log = SharedLog(f"{self._folder}/log")
             self._log.create()
@@ -158,11 +161,21 @@ class Stage:
         """Show another file at a path, until the script changes that path. It is never written to."""
         self._left_by_children[path] = file
 
+    def hide(self, paths: Iterable[str]) -> None:
+        """Hide a child's new files. Those that the script itself has changed are shown as the history has them."""
+        for path in paths:
+            if path not in self._history.befores:
+                self.hidden.add(path)
+                folder, name = os.path.split(path)
+                self._names[folder].add(name)
+
     # Looking.
 
     def locate(self, path: str) -> str | None:
         if path in self.changed:
             return self.changed[path]
+        if path in self.hidden:
+            return None
         if path in self._left_by_children:
             return self._left_by_children[path]
         state = None
