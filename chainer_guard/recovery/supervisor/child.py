@@ -24,7 +24,7 @@ from ...core.rundir.totals import Totals
 from ...core.rundir.units import shown
 from ...core.system.processes import flush_output
 from ..replay.ending import changed_paths
-from . import naming, retracing, trials
+from . import leftovers, naming, retracing, trials
 from .attempt import ExitInfo
 from .options import RunOptions, SettleReleases
 from .processes import GRACE
@@ -109,6 +109,8 @@ class ChildSupervisor(Supervisor):
         """Put the child's files back, and return whether its script has anything left to do."""
         record = self._run.record
         lost = self._products.put_back()
+        if self._run.is_continued:
+            leftovers.compare(self._run.directory)
         if not record.finished:
             self._transcript.replay()
         elif lost:

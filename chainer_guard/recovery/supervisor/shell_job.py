@@ -8,6 +8,7 @@ A few small programs are put first on its PATH:
 - `shuf` and `sort -R` are seeded. Otherwise the job would split its data anew after an interruption, and then test a
   finished model on the samples that it was trained on.
 - `mv result r1` and `cp -r result r1` don't make `r1/result` when they come again, and `r1` already has those files.
+- `mkdir logs` succeeds again if it did at first, so that `set -e` doesn't end the job there.
 
 The variables of its loops are put in its environment, so that a child can tell which pass it belongs to.
 """
@@ -113,6 +114,17 @@ for folder, folders, files in os.walk(source):
         sys.exit(1)
     if not all(os.path.isdir(os.path.join(copy, name)) for name in folders):
         sys.exit(1)
+"""
+
+_MAKING = """#!/bin/sh
+case $1 in {pattern}) exec {program} "$@" ;; esac
+[ "${variable}" = {no_python} ] || exec {program} "$@"
+call=.{name}-$(printf '%s\\n' "$PWD" "$@" | cksum | tr ' ' -)
+echo >> {counts}/"$call"
+record={answers}/$call-$(wc -l < {counts}/"$call")
+[ ! -e "$record" ] || exec {program} -p "$@"
+{program} "$@" || exit
+: > "$record"
 """
 
 # Only the job's own shell is seeded. Two scripts that it starts must not draw the same numbers.
@@ -226,6 +238,7 @@ def _write_repeatable_tools(programs: Path, counts: Path, seed: int) -> None:
         "mktemp": (_REPEATING, "*", _MAKE_AGAIN),
         "shuf": (_SEEDED, "*", ""),
         "sort": (_SEEDED, "*-*R* | *random*", ""),
+        "mkdir": (_MAKING, "-*p*", ""),
         "mv": (_PLACING, "3:-[fv]", 'rm -rf -- "$source"'),
         "cp": (_PLACING, "3:-[arR] | 3:-[arRfpv][arRfpv]", ":"),
     }

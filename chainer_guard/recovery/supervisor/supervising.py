@@ -16,7 +16,7 @@ from ...core.rundir.contact import Contact
 from ...core.rundir.paths import RunPaths
 from ...core.system.files import remove
 from ..replay import ending as records
-from . import naming, retracing, shell_job
+from . import leftovers, naming, retracing, shell_job
 from .attempt import Attempt, ExitInfo
 from .family import Family
 from .notifying import Notifier
@@ -182,6 +182,8 @@ class Supervisor:
         self._family.begin()
         if children.directories(self._run.directory):
             self._appended = retracing.AppendedFiles(Path(self._options.words[0]))
+            if self._is_shell_script:
+                leftovers.note_files(self._run.directory)
         seed = self._run.record.seed
         environment = {**os.environ, **self._config().environment(), **changes}
         if environment.get("PYTHONHASHSEED", "") in ("", "random"):
@@ -229,6 +231,7 @@ class Supervisor:
         records.note_death(self._run.directory)
         if self._appended is not None:
             self._appended.check()
+            leftovers.report(self._run.directory)
         return ended
 
     def _is_rehearsing(self) -> bool:

@@ -20,7 +20,7 @@ SWEEP = """#!/bin/bash
 set -e
 export PYTHONPATH=.
 models=models-$(date +%s%N)-$RANDOM
-mkdir -p $models
+mkdir $models
 for name in a b; do
     rm -rf result
     weights=$(python -u member.py $name)
@@ -182,6 +182,15 @@ def test_a_job_that_does_not_retrace_its_steps_is_not_called_exact(folder):
     assert "appended lines to log" in said and said.endswith("NOT exact\n")
 
 
+@pytest.mark.slow
+def test_a_job_that_comes_back_with_other_files_is_not_called_exact(folder):
+    folder.write("job.sh", "[ -d result ] && mv result old; touch lock; python member.py a; rm lock; [ -e go ]")
+    folder.run("job.sh", check=False)
+    folder.go()
+    said = folder.run("job.sh").stderr
+    assert "ran again, and made old before" in said and said.endswith("NOT exact\n")
+
+
 @pytest.mark.parametrize(
     ("script", "may_skip"),
     [
@@ -271,7 +280,8 @@ def test_a_job_in_python_2_starts_the_guard_s_python_by_its_old_name(folder):
 
 
 ONE_FOLDER = """
-import hashlib, shutil, subprocess, sys
+import glob, hashlib, shutil, subprocess, sys
+assert "shutil.move" in {keep!r} or not glob.glob("res*/*.npz")
 for name in "ab":
     subprocess.run([sys.executable, "member.py", name], stdout=subprocess.DEVNULL)
     print(hashlib.sha256(open("result/model.npz", "rb").read()).hexdigest(), flush=True)
