@@ -36,6 +36,10 @@ _until_exit = contextlib.ExitStack()
 
 
 def start() -> None:
+    if sys.argv[0] == "-c":
+        from . import one_liners
+
+        one_liners.prepare(_own_arguments())
     config = ChildConfig.received()
     # The first Python to come is the script's. Those that inherit its pid are its workers and subprocesses.
     os.environ[SCRIPT_PID] = os.environ.get(SCRIPT_PID) or str(os.getpid())
@@ -79,6 +83,11 @@ def _serving_forks(stock: Callable[..., None]) -> Callable[..., None]:
     return main
 
 
+def _own_arguments() -> list[str]:
+    """Return all that follows `python` in this process's command. `sys.argv` lacks Python's own options."""
+    return [os.fsdecode(word) for word in Path("/proc/self/cmdline").read_bytes().split(b"\0")[1:-1]]
+
+
 def _joining(stock: Callable[..., None]) -> Callable[..., None]:
     """Wrap the function with which a spawned worker begins, so that its files are recorded as the script's are."""
 
@@ -111,7 +120,7 @@ def _start_as_child(job: ChildConfig) -> int | None:
     Return the seed of a child that can't train, such as a script that splits the data. Return None for a Python that
     is no child.
     """
-    arguments = [os.fsdecode(word) for word in Path("/proc/self/cmdline").read_bytes().split(b"\0")[1:-1]]
+    arguments = _own_arguments()
     if job.launched or is_mpi_rank() or not launching.runs_the_project(arguments, os.curdir):
         return None
     if job.is_training():  # What a step or an extension starts is part of that training, and is redone with it.

@@ -275,8 +275,8 @@ def test_the_shell_shuffles_its_data_the_same_way_after_an_interruption(folder):
 
 def test_a_job_in_python_2_starts_the_guard_s_python_by_its_old_name(folder):
     folder.write("tool.py", "print 7 / 2")
-    folder.write("job.py", "import os\nprint os.system('python2.7 tool.py')")
-    assert folder.run("job.py").stdout.split() == ["3", "0"]
+    folder.write("job.py", "import os\nprint os.system('python2.7 tool.py; python -c \"print 9 / 2\"')")
+    assert folder.run("job.py").stdout.split() == ["3", "4", "0"]
 
 
 ONE_FOLDER = """
