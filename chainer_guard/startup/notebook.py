@@ -24,7 +24,7 @@ def prepare(path: str) -> None:
     linecache.cache[path] = (len(text), None, text.splitlines(keepends=True), path)
     os.chdir(os.path.dirname(path))
     os.environ.setdefault("MPLBACKEND", "Agg")  # In a notebook, `plt.show()` doesn't wait for a window to be closed.
-    vars(builtins).update(get_ipython=_shell, display=_display)
+    vars(builtins).update(get_ipython=functools.partial(_shell, path), display=_display)
     sys.excepthook = _show_exception
 
 
@@ -36,10 +36,12 @@ def _show_exception(kind: type[BaseException], error: BaseException, frames: Tra
 
 
 @functools.lru_cache(maxsize=None)
-def _shell() -> InteractiveShell:
+def _shell(notebook: str) -> InteractiveShell:
     """Return a real IPython shell for the magics. It shares the notebook's variables."""
     from IPython import InteractiveShell
     from traitlets.config import Config
+
+    from .embedding import cells
 
     config = Config()
     config.HistoryManager.enabled = False
@@ -54,6 +56,8 @@ def _shell() -> InteractiveShell:
     shell.enable_gui = lambda gui=None: None  # type: ignore[method-assign]
     # IPython would print an error of `%run train.py` and go on, and the run would count as finished.
     shell.showtraceback = _raise_again  # type: ignore[method-assign]
+    shell.showsyntaxerror = _raise_again  # type: ignore[method-assign]
+    cells.repair_magics(shell, notebook)
     return shell
 
 

@@ -40,7 +40,9 @@ _WRAPS_CELL = re.compile(r"\A(\s*)%%(time|capture)[ \t]*$", re.MULTILINE)
 _WRAPS_LINE = re.compile(r"get_ipython\(\)\.run_line_magic\('time', (.(?![!%]).+)\)$", re.MULTILINE)
 # In a cell of one line, IPython takes these commands without their `%`.
 _BARE_MAGIC = re.compile(r"\A(\s*)((cd|ls|pwd|pip|mkdir|cat|cp|mv|rm|env|run|matplotlib|pylab)\b( +[^\s=(].*)?\s*)\Z")
-_FUTURE_IMPORT = re.compile(r"^from __future__ import (\([^)]*\)|[\w, ]+)", re.MULTILINE)
+# Comments and strings match too, so that an import inside a long string is passed over.
+_COMMENT_OR_STRING = r"#.*|(?P<long>\"{3}|'{3})(?s:.*?)(?P=long)|(?P<short>[\"'])(?:\\.|[^\\\n])*?(?P=short)"
+_FUTURE_IMPORT = re.compile(rf"{_COMMENT_OR_STRING}|^from __future__ import (?P<names>\([^)]*\)|[\w, ]+)", re.MULTILINE)
 
 # For each notebook that has been read, the line from which each import from `__future__` holds.
 _future_starts: dict[Path, dict[str, int]] = {}
@@ -129,7 +131,9 @@ def without_futures(code: str) -> tuple[str, list[str]]:
     futures: list[str] = []
 
     def take(match: re.Match[str]) -> str:
-        futures.extend(re.findall(r"\w+", match[1]))
+        if match["names"] is None:
+            return match[0]
+        futures.extend(re.findall(r"\w+", match["names"]))
         return "pass" + "\n" * match[0].count("\n")
 
     return _FUTURE_IMPORT.sub(take, code), futures

@@ -53,6 +53,10 @@ def test_python_2_and_its_syntax_errors(folder):
     later = "from __future__ import division, print_function\nprint('print', 7 / 2, sep='=')"
     write_notebook(folder, "old.ipynb", "print 7 / 2", later, language_info={"name": "python", "version": "2.7.12"})
     assert folder.run("old.ipynb").stdout == "3\nprint=3.5\n"
+    write_notebook(folder, "common.ipynb", "half = 5 / 2")
+    text = 'print """\nfrom __future__ import division""".split()[0]'
+    write_notebook(folder, "magics.ipynb", "%run common.ipynb", "%%capture out\nprint half", "print out.stdout,", text)
+    assert folder.run("magics.ipynb").stdout.split() == ["2", "from"]
     write_notebook(folder, "bad.ipynb", "x = 1", "y = 2\ndef (:")
     result = folder.run("bad.ipynb", check=False)
     assert result.returncode == 1 and 'bad.ipynb", cell 3, line 2\n    def (:' in result.stderr
