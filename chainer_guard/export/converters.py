@@ -156,8 +156,7 @@ def _positions_of_maxima(graph: OnnxGraph, call: Application, attributes: dict[s
     rows = graph.op("Mod", graph.op("Div", flat, integers(width)), integers(height))
     columns = graph.op("Mod", flat, integers(width))
     tops, lefts = (
-        integers(range(count)) * stride - pad
-        for count, stride, pad in zip(steps, function.stride, function.pad)
+        integers(range(count)) * stride - pad for count, stride, pad in zip(steps, function.stride, function.pad)
     )
     row_starts = graph.op("Mul", graph.op("Sub", rows, tops.reshape(-1, 1)), integers(function.ksize[1]))
     return graph.op("Add", row_starts, graph.op("Sub", columns, lefts))
