@@ -53,6 +53,10 @@ def watch_rounding(number: Any, flag: str) -> Any:
     return number
 
 
+def watch_method(name: str, flag: str) -> None:
+    _look(flag, f"defines a class with {name}, which Python 3 ignores. Python 2 called it")
+
+
 def watch_numbering(keys: Any, flag: str) -> Any:
     """Return what the script is about to number, as in `enumerate(set(words))` or `enumerate(counts)`."""
     _look(flag, _order_difference(keys))

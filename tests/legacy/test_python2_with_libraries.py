@@ -10,6 +10,12 @@ class Same(chainer.Function):
         return inputs
 
 print Same()(numpy.ones(2, "f")).shape, hasattr(chainer.optimizers.Adam(), "lr"), hasattr(numpy, "float")
+
+import h5py
+with h5py.File("words.h5", "w") as file:
+    file["words"] = file.attrs["words"] = numpy.array(["cat", "dog"])
+    file["words"][:1] = numpy.array(["cow"])
+    assert (list(file["words"]), file["words"].dtype) == (["cow", "dog"], "S3")
 """
 
 

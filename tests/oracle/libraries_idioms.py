@@ -57,3 +57,8 @@ loss = chainer.functions.sum(link(chainer.functions.relu(x)))
 link.cleargrads()
 loss.backward()
 print(loss.dtype, float(loss.array), link.W.grad.dtype, link.W.grad.tolist())
+
+sentences = [[1, 2], [3], [4, 5, 6]]
+print(np.delete(sentences, 1).tolist(), [part.tolist() for part in np.array_split(sentences, 2)], np.shape(sentences))
+print(np.concatenate([sentences, sentences[:2]]).tolist(), np.hstack([sentences, sentences]).shape)
+print(np.append(sentences, sentences[1:]).tolist(), np.take(sentences, [2]).tolist())

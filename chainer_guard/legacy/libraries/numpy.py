@@ -20,8 +20,10 @@ _PRIVATE = "arraypad arraysetops function_base histograms index_tricks nanfuncti
 
 ROWS = [
     *_1_12.calls("numpy", "empty eye identity ndarray ndindex ones zeros", f"{_ARGUMENTS}:whole_numbers", _INTS),
-    *_1_12.calls("numpy", "array_split delete hsplit pad resize roll split", f"{_ARGUMENTS}:whole_second", _INTS),
-    *_1_12.calls("numpy", "take tile vsplit", f"{_ARGUMENTS}:whole_second", _INTS),
+    *_1_12.calls("numpy", "hsplit pad resize vsplit", f"{_ARGUMENTS}:whole_second", _INTS),
+    *_1_12.calls(
+        "numpy", "array_split delete roll split take tile", f"{_OURS}:of_ragged_and_count", f"{_INTS} {_RAGGED}"
+    ),
     _1_12.call("numpy:full", f"{_ARGUMENTS}:whole_first", _INTS),
     *_1_12.calls("numpy:ndarray", "reshape", f"{_ARGUMENTS}:whole_numbers", _INTS),
     *_1_12.calls(
@@ -51,6 +53,8 @@ ROWS = [
     *_1_24.renamed("numpy", "builtins", unicode="str"),
     *_1_24.renamed("numpy", "numpy", typeDict="sctypeDict"),
     *_1_24.calls("numpy", "array asanyarray asarray", f"{_OURS}:array", _RAGGED),
+    *_1_24.calls("numpy", "append copy ndim repeat shape size", f"{_OURS}:of_ragged", _RAGGED),
+    _1_24.call("numpy:concatenate", f"{_OURS}:concatenate", _RAGGED),
     *_1_24.calls("numpy", "save savez savez_compressed", f"{_OURS}:save", _RAGGED),
     *_1_24.calls("numpy", "column_stack dstack hstack stack vstack", f"{_OURS}:stack", "Pass a list."),
     *(

@@ -5,11 +5,16 @@ A float had 12 digits, so `"lr_%s" % (0.1 * 3)` named the folder "lr_0.3". A dic
 
 from __future__ import annotations
 
+import re
 import sys
 from typing import Any
 
 from ...core.containers import Python2Dict
 from ...core.strings import decode, mixable, to_text
+from ..substitutes.arguments import whole
+
+_FIELD = re.compile(r"%[-+ #\d.]*[hlL]?([A-Za-z%])")
+_WHOLE_FIELD = re.compile(r"%[-+ #\d.]*[hlL]?[oxX]")
 
 
 class _ShortFloat(float):
@@ -90,8 +95,19 @@ class _ShownItems:
         return shown(self._mapping[key])
 
 
+def _cut_for_whole_fields(template: str, values: Any) -> Any:
+    """Cut the floats for `%x` and `%o` to ints, as in `"#%02x" % (red * 255)`. Today only `%d` does that."""
+    kinds = [kind for kind in _FIELD.findall(template) if kind != "%"]
+    items = values if type(values) is tuple else (values,)
+    if len(kinds) != len(items):
+        return values
+    return tuple(whole(item) if kind in "oxX" else item for kind, item in zip(kinds, items))
+
+
 def shown_each(template: str, values: Any) -> Any:
     """Return what to format in the place of `values` in `template % values`."""
+    if _WHOLE_FIELD.search(template) and "%(" not in template:
+        values = _cut_for_whole_fields(template, values)
     if type(values) is tuple:
         return tuple(map(shown, values))
     if "%(" in template.replace("%%", ""):

@@ -18,7 +18,18 @@ from ...core.source import helpers, notebooks
 from ...core.source.helpers import call, helper, helper_at, is_compiled
 from ...core.source.names import futures, last_name, words_in
 from ...core.source.source import Source
-from . import attributes, builtin, comprehensions, containers_pass, differences, imports, libraries, operators, scopes
+from . import (
+    attributes,
+    builtin,
+    comprehensions,
+    containers_pass,
+    differences,
+    handlers,
+    imports,
+    libraries,
+    operators,
+    scopes,
+)
 from .formatting import shown
 
 _ORDERINGS = {ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge}
@@ -115,6 +126,10 @@ class _Rewriter(ast.NodeTransformer):
         if defined & operators.OLD_METHODS:
             node.decorator_list.append(helper(operators.adapt_class))
         return node
+
+    def visit_ExceptHandler(self, node: ast.ExceptHandler) -> ast.AST:
+        handlers.restore(node, self._scopes[-1][0])
+        return self.generic_visit(node)
 
     def visit_ListComp(self, node: ast.ListComp) -> ast.AST:
         scope, variables = self._scopes[-1]

@@ -22,6 +22,8 @@ from . import scopes
 
 _NUMBERS_ITEMS = frozenset({"enumerate", "list", "zip"})
 _VIEWS = frozenset({"items", "iteritems", "iterkeys", "keys"})
+# The special methods that Python 3 passes over without an error, each with those that a ported class has beside it.
+_IGNORED_METHODS = {"__nonzero__": {"__bool__"}, "__cmp__": {"__eq__", "__lt__"}}
 _GIVES_FLOAT = frozenset({"float", "float32", "float64", "mean", "sqrt", "log", "exp", "time"})
 
 
@@ -46,6 +48,16 @@ class _OperationWatcher(ast.NodeTransformer):
         if is_compiled(node):
             return node
         return self.generic_visit(node)
+
+    def visit_ClassDef(self, node: ast.ClassDef) -> ast.AST:
+        self.generic_visit(node)
+        members = scopes.bound(node)
+        for old, successors in _IGNORED_METHODS.items():
+            if old in members and not successors & members:
+                header = ast.Pass(lineno=node.lineno, end_lineno=node.lineno, col_offset=0, end_col_offset=0)
+                note = call(open_choices.watch_method, ast.Constant(old), ast.Constant(self._new_flag()), at=header)
+                node.body.append(ast.copy_location(ast.Expr(note), header))
+        return node
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
         if not self._may_divide_ints(node.op, node.left, node.right):

@@ -20,6 +20,7 @@ from typing import Any, Callable
 import fissix
 
 from ...core.strings import to_bytes, to_text
+from .handlers import CAUGHT
 
 try:
     import fissix.pygram
@@ -125,8 +126,8 @@ class _Editor:
         """Add the assignments that a handler's target and a tuple among the parameters need."""
         if isinstance(node, ast.ExceptHandler) and getattr(getattr(node.type, "func", None), "id", "") == "__except__":
             node.type, target = node.type.args  # type: ignore[union-attr]
-            node.name = "__caught__"
-            value = "__caught__.args" if isinstance(target, (ast.Tuple, ast.List)) else "__caught__"
+            node.name = CAUGHT
+            value = f"{CAUGHT}.args" if isinstance(target, (ast.Tuple, ast.List)) else CAUGHT
             assignment = _statement(f"_ = {value}", node)
             assignment.targets = [_stored(target)]
             node.body.insert(0, assignment)

@@ -35,8 +35,26 @@ def _as_text(found: Any) -> Any:
 
 @functools.lru_cache(maxsize=None)
 def restore_text() -> None:
-    """Give an old file the text of a dataset as h5py 2 did. It now comes as bytes, which equal no word."""
-    Patch("hdf5-text", True, [wrap("h5py:Dataset.__getitem__", _reading_text)]).install()
+    """Let an old file read and write a dataset's text as it did. Text now comes as bytes, which equal no word."""
+    writers = ("Group.create_dataset", "Dataset.__setitem__", "AttributeManager.create")
+    parts = [wrap(f"h5py:{writer}", _writing_text) for writer in writers]
+    parts.append(wrap("h5py:Dataset.__getitem__", _reading_text))
+    Patch("hdf5-text", True, parts).install()
+
+
+def _writing_text(stock: Stock) -> Stock:
+    def write(*arguments: Any, **options: Any) -> Any:
+        return stock(*map(_as_in_python_2, arguments), **{name: _as_in_python_2(options[name]) for name in options})
+
+    return write
+
+
+def _as_in_python_2(data: Any) -> Any:
+    """Encode an array of text from a Python 2 file. There `numpy.array(["cat"])` held bytes, which h5py takes."""
+    numpy = sys.modules["numpy"]
+    if isinstance(data, numpy.ndarray) and data.dtype.kind == "U" and eras.of_caller().python == 2:
+        return numpy.char.encode(data, "utf-8", "surrogateescape")
+    return data
 
 
 def _reading_text(stock: Stock) -> Stock:

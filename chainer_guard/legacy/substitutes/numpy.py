@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections.abc
 import functools
+import operator
 import os
 import sys
 import types
@@ -121,6 +122,35 @@ def _ragged(value: Any) -> Any:
     return value
 
 
+def _ragged_parts(value: Any) -> Any:
+    """Do as `_ragged` does, to each of the sequences that are to be joined."""
+    if not isinstance(value, (list, tuple)):
+        return value
+    parts = list(map(_ragged, value))
+    if all(map(operator.is_, parts, value)):
+        return value
+    return parts
+
+
+def _taking_ragged(call: Function, mend: Function = _ragged) -> Function:
+    """Return a substitute that makes `call`, and repeats it with arrays of objects if it has refused ragged lists."""
+
+    def substitute(stock: Function, /, *arguments: Any, **options: Any) -> Any:
+        try:
+            return call(stock, *arguments, **options)
+        except ValueError:
+            mended = list(map(mend, arguments))
+            if all(map(operator.is_, mended, arguments)):
+                raise
+        return call(stock, *mended, **options)
+
+    return substitute
+
+
+def _as_written(stock: Function, /, *arguments: Any, **options: Any) -> Any:
+    return stock(*arguments, **options)
+
+
 def is_from_pandas(value: object) -> bool:
     return type(value).__module__.startswith("pandas")
 
@@ -140,6 +170,9 @@ def save(stock: Function, /, *arguments: Any, **options: Any) -> None:
 
 
 draw = retrying(lambda value: _ragged(value) if isinstance(value, list) else whole(value), {0, 1, "a", "size"})
+of_ragged = _taking_ragged(_as_written)
+of_ragged_and_count = _taking_ragged(whole_second)
+concatenate = _taking_ragged(_as_written, _ragged_parts)
 
 
 def loadtxt(stock: Function, /, fname: Any, dtype: Any = float, *arguments: Any, **options: Any) -> Any:
@@ -161,7 +194,7 @@ def stack(stock: Function, /, *arguments: Any, **options: Any) -> Any:
     if arguments and not hasattr(arguments[0], "__getitem__") and hasattr(arguments[0], "__iter__"):
         note_repair("stacks an iterator. NumPy allowed that until 1.24, so its items are put in a list")
         arguments = (list(arguments[0]), *arguments[1:])
-    return stock(*arguments, **options)
+    return concatenate(stock, *arguments, **options)
 
 
 def sum_generator(stock: Function, /, *arguments: Any, **options: Any) -> Any:

@@ -129,3 +129,14 @@ class Forwarding(Heads):
 
 Forwarding()
 Heads(a=1, i=2), Heads(i=1, a=2), Heads(q=dict(a=1), y=2, a=3)
+
+print "#%02x%02X %o %s 5%%" % (0.5 * 255, 17, 8.9, 1.5), "%x" % 254.5
+try:
+    raise OSError(17, "exists")
+except OSError, error:
+    print error[0], error[1:]
+try:
+    raise ValueError("kept")
+except ValueError as last_error:
+    print last_error[0]
+print last_error
