@@ -11,12 +11,12 @@ from chainer.training import Trainer, extensions
 from ..._errors import GuardError
 from ...core.rundir import events
 from ...core.source.ownership import is_stock
-from ..state.kinds import as_root, is_guards_extension
+from ..state.kinds import Unsavable, as_root, is_guards_extension
 from ..state.scopes import Scope
 
 _INTERVAL = chainer.training.triggers.IntervalTrigger
 _STOCK_ATTRIBUTES = frozenset(
-    {"updater", "stop_trigger", "observation", "out", "reporter"}
+    {"updater", "stop_trigger", "observation", "reporter"}
     | {"_done", "_extensions", "_start_at", "_snapshot_elapsed_time", "_final_elapsed_time"}
 )
 
@@ -34,12 +34,15 @@ class TriggerProxy:
     """An object that is called in a trigger's place, and otherwise passes for it."""
 
     _trigger: Any
-    _call: Callable[[], bool]
+    _call: Callable[[], bool] | None
+    """None once the script has replaced the trigger. It may still ask this one, as part of its new one."""
 
     def __init__(self, trigger: Any, call: Callable[[], bool]) -> None:
         vars(self).update(_trigger=trigger, _call=call)
 
     def __call__(self, trainer: Any) -> bool:
+        if self._call is None:
+            return bool(self._trigger(trainer))
         return self._call()
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -55,14 +58,18 @@ class ExtensionEntry:
     def __init__(self, name: str, stock: Any) -> None:
         self.name = name
         self.stock = stock
-        self.extension = stock.extension
         self.trigger = stock.trigger
-        self.installed = stock.trigger
-        """What we have given the Trainer as the trigger. If its entry has another, the script has put that there."""
-        self.root = as_root(self.extension)
+        self.root = as_root(stock.extension)
+        self.trigger_root = as_root(stock.trigger)
         self.called_at = -1
         """The iteration of its last call."""
+        self._installed = stock.trigger
+        """What we have given the Trainer as the trigger. If its entry has another, the script has put that there."""
+        self._run: Callable[[], bool] | None = None
+        self._take_extension()
 
+    def _take_extension(self) -> None:
+        self.extension = self.stock.extension
         kind = type(self.extension)
         self._evaluates = isinstance(self.extension, extensions.Evaluator)
         self._is_stock = is_stock(self.extension) or is_guards_extension(kind)
@@ -76,13 +83,25 @@ class ExtensionEntry:
         if kind in (extensions.LogReport, extensions.PlotReport) and type(self.extension._trigger) is _INTERVAL:
             self._log_interval = self.extension._trigger
 
-    def install(self, proxy: TriggerProxy) -> None:
-        if not self.has_another_trigger():  # A resume may have brought one back.
-            self.stock.trigger = proxy
-        self.installed = proxy
+    def install(self, run: Callable[[], bool]) -> None:
+        """Have the Trainer call `run` instead of the trigger."""
+        self._run = run
+        self._installed = self.stock.trigger = TriggerProxy(self.trigger, run)
 
-    def has_another_trigger(self) -> bool:
-        return self.stock.trigger is not self.installed
+    def follow_replacements(self) -> None:
+        """Go on with any other extension or trigger that the script has put into the Trainer's entry."""
+        if self.stock.extension is not self.extension:
+            self._take_extension()
+        trigger = self.stock.trigger
+        if trigger is self._installed:
+            return
+        if isinstance(self._installed, TriggerProxy):
+            vars(self._installed)["_call"] = None
+        if isinstance(trigger, TriggerProxy):
+            trigger = trigger._trigger
+        self.trigger = self._installed = trigger
+        if self._run is not None:
+            self.install(self._run)
 
     def needs_sound_weights(self, updater: Any, on_gpu: bool) -> bool:
         """Return whether the weights have to be checked for NaN before this call, which may evaluate, save or log.
@@ -136,28 +155,78 @@ class ExtensionEntry:
             self.trigger._previous_epoch_detail = updater.previous_epoch_detail or 0.0
 
 
-def trainer_scope(trainer: Trainer) -> Scope:
-    """Return the attributes that the script gives a Trainer, as in `trainer.best_loss = loss`."""
+def scopes_of(trainer: Trainer, entries: list[ExtensionEntry]) -> dict[str, Scope]:
+    """Return what the run may change on a Trainer and on its entries, beside the objects that are roots."""
+    return {
+        "trainer": _trainer_scope(trainer),
+        "triggers": _replacements_scope(entries, "trigger"),
+        "extensions": _replacements_scope(entries, "extension"),
+        "observers": _observers_scope(trainer),
+    }
+
+
+def _trainer_scope(trainer: Trainer) -> Scope:
+    """Return the attributes that the script gives a Trainer, as in `trainer.best_loss = loss`, and a changed `out`."""
     attributes = vars(trainer)
-    return Scope(
-        read=lambda: {name: value for name, value in attributes.items() if name not in _STOCK_ATTRIBUTES},
-        write=attributes.update,
-        delete=lambda name: attributes.pop(name, None),
-    )
-
-
-def replaced_triggers_scope(entries: list[ExtensionEntry]) -> Scope:
-    """Return the triggers that the run has put in place of its extensions' first ones, by the extensions' names."""
-    by_name = {entry.name: entry for entry in entries}
+    first_out = trainer.out
 
     def read() -> dict[str, Any]:
-        return {entry.name: entry.stock.trigger for entry in entries if entry.has_another_trigger()}
+        values = {name: value for name, value in attributes.items() if name not in _STOCK_ATTRIBUTES}
+        if trainer.out == first_out:  # A resume may be given another.
+            del values["out"]
+        return values
 
-    def write(triggers: dict[str, Any]) -> None:
-        for name in triggers.keys() & by_name.keys():
-            by_name[name].stock.trigger = triggers[name]
+    def delete(name: str) -> None:
+        attributes.pop(name, None)
+        attributes.setdefault("out", first_out)
 
-    return Scope(read, write, delete=lambda name: write({name: by_name[name].installed}))
+    return Scope(read, attributes.update, delete)
+
+
+def _replacements_scope(entries: list[ExtensionEntry], attribute: str) -> Scope:
+    """Return the triggers, or the extensions, that the run has put in place of the first ones, by entry."""
+    by_name = {entry.name: entry for entry in entries}
+    first = {entry.name: getattr(entry, attribute) for entry in entries}
+
+    def read() -> dict[str, Any]:
+        now = {entry.name: getattr(entry, attribute) for entry in entries}
+        return {name: value for name, value in now.items() if value is not first[name]}
+
+    def write(values: dict[str, Any]) -> None:
+        for name in values.keys() & by_name.keys():
+            setattr(by_name[name].stock, attribute, values[name])
+            by_name[name].follow_replacements()
+
+    return Scope(read, write, delete=lambda name: write({name: first[name]}))
+
+
+def _observers_scope(trainer: Trainer) -> Scope:
+    """Return the links that the run has added to the Trainer's reporter or renamed there, by their new names."""
+    names = trainer.reporter._observer_names
+    first = dict(names)
+
+    def read() -> dict[str, Any]:
+        added = {key: name for key, name in names.items() if first.get(key) != name}
+        if not added:
+            return {}
+        optimizers = trainer.updater.get_all_optimizers().values()
+        links = {id(link): link for optimizer in optimizers for link in optimizer.target.links()}
+        unknown = Unsavable("the run has given the Trainer's reporter an observer that is no part of a model")
+        return {name: links.get(key, unknown) for key, name in added.items()}
+
+    def write(observers: dict[str, Any]) -> None:
+        for name, observer in observers.items():
+            if not isinstance(observer, Unsavable):
+                trainer.reporter.add_observer(name, observer)
+
+    def delete(name: str) -> None:
+        for key in [key for key in names if names[key] == name]:
+            if key in first:
+                names[key] = first[key]
+            else:
+                del names[key]
+
+    return Scope(read, write, delete)
 
 
 def _is_due(interval: Any, updater: Any) -> bool:

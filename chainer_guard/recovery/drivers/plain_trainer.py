@@ -70,7 +70,7 @@ class PlainTrainerRun(TrainerLoop):
         self._schedule.took(started, time.monotonic(), saved=False)
 
     def _capture(self, with_gradients: bool) -> State:
-        models = self._objects.models() if with_gradients else self._objects.accumulating()
+        models = self._objects.models() if with_gradients else self._objects.with_needed_gradients()
         with self._stepper.capturing(self._setup), journal.muted():
             state = capture(roots_of(self, self._stepper), self._setup, models)
         state.arrays = {name: copy.copy(to_host(array)) for name, array in state.arrays.items()}

@@ -32,7 +32,7 @@ from ..session.restarts import Place
 from ..session.step import RollBack, Stepper
 from ..state.baseline import Roots
 from ..state.kinds import as_root
-from .entries import ExtensionEntry, TriggerProxy, never, replaced_triggers_scope, trainer_scope
+from .entries import ExtensionEntry, TriggerProxy, never, scopes_of
 from .stop_trigger import StopTrigger
 
 
@@ -45,7 +45,7 @@ class TrainerLoop(abc.ABC):
         self._entries = entries
         self._stop_trigger = StopTrigger(trainer.stop_trigger)
         self._objects = TrainingObjects(self._updater)
-        self._objects.drivers_scopes = {"trainer": trainer_scope(trainer), "triggers": replaced_triggers_scope(entries)}
+        self._objects.drivers_scopes = scopes_of(trainer, entries)
         is_guarded = isinstance(self._updater, GuardedUpdater)
         self._stepper = Stepper(self._objects, self._updater._faults_to_heal if is_guarded else None)
         self._progress: dict[str, Any] = {"owed": [], "fired": False, "called": []}
@@ -99,7 +99,7 @@ class TrainerLoop(abc.ABC):
             # Chainer lets no extension be called "training".
             "trigger": {
                 "training": as_root(self._stop_trigger.trigger),
-                **{entry.name: as_root(entry.trigger) for entry in self._entries},
+                **{entry.name: entry.trigger_root for entry in self._entries},
             },
             "progress": {"trainer": self._progress},
         }
@@ -123,7 +123,11 @@ class TrainerLoop(abc.ABC):
         self.trainer.stop_trigger = TriggerProxy(self._stop_trigger.trigger, self._should_stop)
         for index, entry in enumerate(self._entries):
             if entry.trigger is not never:
-                entry.install(TriggerProxy(entry.trigger, functools.partial(self._run_extension, index)))
+                entry.install(functools.partial(self._run_extension, index))
+
+    def _follow_replacements(self) -> None:
+        for entry in self._entries:
+            entry.follow_replacements()
 
     def _begin(self) -> None:
         """Let the script see the real stop trigger and `update` again. Chainer's loop has taken the proxies."""
@@ -203,6 +207,8 @@ class TrainerLoop(abc.ABC):
             name_odd_sample(error)
             if not self._absorbs(error, Place(iteration)):
                 raise
+        finally:
+            self._follow_replacements()
 
     def _run_remaining(self) -> None:
         """Run the rest of the extensions, after the load of a snapshot that was taken among them."""
@@ -214,12 +220,8 @@ class TrainerLoop(abc.ABC):
                 entry.called_at = self._updater.iteration
         with self.trainer.reporter.scope(self.trainer.observation):
             for index, entry in enumerate(self._entries):
-                if entry.name not in remaining:
-                    continue
-                if not entry.has_another_trigger():
+                if entry.name in remaining:
                     self._run_extension(index, has_fired=has_fired and entry.name == remaining[0])
-                elif entry.stock.trigger(self.trainer):
-                    self._run_extension(index, has_fired=True)
 
     def _run_extension(self, index: int, has_fired: bool = False) -> bool:
         """Ask an extension's trigger, and call it if that fires. It returns False, so that Chainer doesn't call it."""
@@ -284,6 +286,8 @@ class TrainerLoop(abc.ABC):
                 return
             if not self._tolerates(entry, error):
                 raise
+        finally:
+            self._follow_replacements()
         entry.called_at = iteration
         if stepper.healer.remedies:
             stepper.healer.passed(Place(iteration, entry.name))

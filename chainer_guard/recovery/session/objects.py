@@ -147,6 +147,16 @@ class TrainingObjects:
             return []
         return [optimizer.target for optimizer, count in self._counts_before if optimizer.t == count]
 
+    def with_needed_gradients(self) -> list[chainer.Link]:
+        """Return the models whose gradients a snapshot must hold.
+
+        Chainer's updaters step only the optimizer "main". Any other is an extension's, and gathers until that runs.
+        """
+        if self.has_custom_step or self.keeps_gradients or self._updater is None:
+            return self.accumulating()
+        main = self._updater.get_all_optimizers().get("main")
+        return [model for model in self.models() if main is None or model is not main.target]
+
     def no_optimizer_stepped(self) -> bool:
         """Return whether there are optimizers, and the last step left them all alone."""
         return bool(self._counts_before) and all(optimizer.t == count for optimizer, count in self._counts_before)

@@ -316,7 +316,7 @@ class Session:
 
     def _capture(self, save: bool, finished: bool, with_gradients: bool) -> State:
         roots = self._roots()
-        models = list(roots["model"].values()) if with_gradients else self._objects.accumulating()
+        models = list(roots["model"].values()) if with_gradients else self._objects.with_needed_gradients()
         with self._stepper.capturing(self.setup, finished=finished):
             state = capture(roots, self.setup, models)
         if not self._is_unedited_loop:  # That watches its graphs itself, and can fall back to an enclosing loop.

@@ -14,6 +14,7 @@ from .data import Data
 from .kinds import saves_only_itself
 from .logs import GrowingLog
 from .originals import Originals
+from .presets import Presets
 from .texts import Texts
 
 # The objects of a training by role, such as "model" or "iterator", and then by name.
@@ -47,6 +48,7 @@ class Setup:
         """The shapes of the parameters that had one, by their paths."""
         self.frozen: dict[str, tuple[bool, bool]] = {}
         """The `members.gradient_flags` of the parameters that need no gradient, by their paths."""
+        self.presets = Presets()
         self.surveys = datasets.Surveys()
         self.graphs: list[weakref.ref[chainer.FunctionNode]] = []
         """The ends of the graphs that the last capture met, and couldn't hold."""

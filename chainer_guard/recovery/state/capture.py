@@ -205,6 +205,14 @@ class _Capture(Encoder):
             node["rule"] = self.encode(value.update_rule, path + "#rule")
         if not rules_for(type(value)).ignored.issuperset(vars(value)):  # As after `param.mask = ...`.
             node["extras"] = self.fields(members.attributes_of(value), path + "#extras")
+        return self._with_presets(node, value, path)
+
+    def _with_presets(self, node: Node, owner: Any, path: str) -> Node:
+        presets = self.setup.presets
+        if self.surveying:
+            presets.add(path, owner)
+        elif changed := presets.changed(self.setup.originals.path_of(owner), owner):
+            node["presets"] = self.fields(changed, path + "#presets")
         return node
 
     def _needs_gradient(self, parameter: chainer.Parameter) -> bool:
@@ -249,7 +257,7 @@ class _Capture(Encoder):
         node = {**self._object(link, path), "t": "link", "parts": parts, "persistents": persistents}
         if isinstance(link, chainer.links.Classifier):
             node["outputs"] = self._outputs(link, path + "#outputs")
-        return node
+        return self._with_presets(node, link, path)
 
     def _outputs(self, classifier: chainer.Link, path: str) -> dict[str, Node]:
         """Return the last step's results, which the script may read after a resume. Their graph is spent."""

@@ -359,6 +359,7 @@ class Decoder(Plan):
             self._later(variable.cleargrad)
         if "volatile" in node:
             self._later(vars(variable).__setitem__, "_volatile", node["volatile"])
+        self._fill_extras(node, variable, members.attributes_of(variable), path)
         return variable
 
     def _plain_variable(self, node: Node, current: Any, path: str) -> Any:
@@ -506,7 +507,7 @@ class Decoder(Plan):
         return container
 
     def _fill_extras(self, node: Node, owner: Any, now: dict[str, Any], path: str) -> None:
-        """Restore the attributes that the script has given a container or a parameter."""
+        """Restore the attributes that the script has given a container, a variable or a parameter."""
         if now or "extras" in node:
             extras = self._fields(node.get("extras", {}), now, path + "#extras")
             self._later(members.set_attributes, owner, extras, now.keys() - extras.keys())

@@ -531,6 +531,8 @@ class Encoder:
         node = self._without_graph(value, path)
         if value.creator_node is None and value._grad is not None and not _is_our_own(path):
             node["grad"] = self._array(value._grad, path + "#grad")
+        if not rules_for(type(value)).ignored.issuperset(vars(value)) and not _is_our_own(path):
+            node["extras"] = self.fields(members.attributes_of(value), path + "#extras")
         if value.raw_array is not None:
             self._note_origin(node["v"], value.raw_array, "array", path)
         return node

@@ -106,11 +106,13 @@ _STATEFUL = (
     chainer.Optimizer,
     chainer.UpdateRule,
     chainer.optimizer.Hyperparameter,
+    chainer.Initializer,
     chainer.LinkHook,
     chainer.Summary,
     chainer.iterators.OrderSampler,
     chainer.training.Extension,
     chainer.training.Updater,
+    chainer.utils.CooMatrix,
 )
 _STATEFUL_MODULES = ("chainer.optimizer", "chainer.training.triggers")
 # A method called `serialize` isn't Chainer's protocol if its first argument has one of these names.
@@ -125,6 +127,12 @@ _HANDLES = re.compile(
     r"|chainermn|chainerui|comet_ml|lmdb|mlflow|mpi4py|neptune|optuna|PIL\.\w+ImagePlugin|progressbar|psutil|pygame"
     r"|pyglet|rich|sacred|tensorboard\w*|tqdm|visdom|wandb)\b"
 )
+# The parts of Chainer whose objects are such handles, or last for one step. Its other objects are saved or compared.
+_CHAINERS_HANDLES = re.compile(
+    r"chainer\.(_?backends?|_runtime_info|computational_graph|configuration|dataset\.convert|datasets\.pickle_dataset"
+    r"|device_resident|distributions?|functions?|function_hooks?|graph_optimizations|iterators|link_hook|reporter"
+    r"|serializers?|training|utils\.type_check|variable)\b"
+)
 _ALSO_INCIDENTAL = (
     chainer.training.Trainer,
     chainer.FunctionNode,
@@ -138,8 +146,8 @@ _ALSO_INCIDENTAL = (
 )
 _CSV_WRITER = type(csv.writer(io.StringIO()))
 _WITH_NATIVE_CONTENTS = (array.array, bytearray, io.BytesIO, io.StringIO, int, float, str, bytes, tuple)
-# The Python objects of these packages are shells around native ones.
-_NATIVE = re.compile(r"(chainerx|cupyx|numpy|pandas|PIL|torch)\b")
+# The Python objects of these packages are shells around native ones, or have kinds of their own.
+_NATIVE = re.compile(r"(chainerx?|cupyx|numpy|pandas|PIL|torch)\b")
 # The only modules of the standard library whose classes are saved by their attributes.
 _PLAIN_STANDARD = re.compile(r"(codecs|collections|csv|encodings)\b")
 
@@ -148,13 +156,13 @@ _MULTITHREAD = "chainer.iterators.multithread_iterator.MultithreadIterator"
 # By class, the attributes that are structure which the script builds, caches, or displays.
 _NOT_STATE = {
     "chainer.link.Link": (
-        "_params _persistent _children _within_init_scope _Link__init_done name _device _overridden_to_methods"
+        "_params _persistent _children _within_init_scope _Link__init_done _device _overridden_to_methods"
     ),
-    "chainer.variable.Parameter": (
+    "chainer.variable.Variable": (
         "_data _device _node _layout _requires_grad _volatile _loss_scale _grad _grad_var _grad_valid "
-        "_grad_initializer _has_chainerx_array _chainerx_name _chainerx_grad_cache _chainerx_fallback_array "
-        "_chainerx_nobp_array_cache _initial_device initializer update_rule"
+        "_has_chainerx_array _chainerx_name _chainerx_grad_cache _chainerx_fallback_array _chainerx_nobp_array_cache"
     ),
+    "chainer.variable.Parameter": "_grad_initializer _initial_device update_rule",
     "chainer.function.Function": "_node _owned_node",
     "chainer.function_node.FunctionNode": (
         "inputs outputs rank stack lazy_grad_sum _output_count _input_layouts _output_layouts _local_function_hooks "
@@ -180,6 +188,8 @@ _NOT_STATE = {
     "threading.Thread": "_ident _native_id _is_stopped _target _args _kwargs _invoke_excepthook _context",
     "multiprocessing.process.BaseProcess": "_identity _config _parent_pid _popen _closed _sentinel",
 }
+# By class, the attributes that are saved only once the run has changed them: see `presets`.
+_PRESETS = {"chainer.link.Link": "name", "chainer.variable.Parameter": "initializer"}
 _APPEND_ONLY = {
     "chainer.training.extensions.log_report.LogReport": "_log",
     "chainer.training.extensions.plot_report.PlotReport": "_data",
@@ -191,7 +201,8 @@ class Rules(NamedTuple):
 
     kind: str
     ignored: frozenset[str]
-    """The attributes that aren't state."""
+    """The attributes that aren't state, or are dealt with apart."""
+    presets: tuple[str, ...]
     append_only: str | None
     """The attribute that holds a log, or a dictionary of logs."""
     protocol: str | None
@@ -219,9 +230,11 @@ def _work_out(cls: type) -> Rules:
     bases = [qualified_name(base) for base in cls.__mro__]
     ignored = {name for base in bases for name in _NOT_STATE.get(base, "").split()}
     ignored.update(getattr(cls, "_internals", ()))
+    presets = tuple(_PRESETS[base] for base in bases if base in _PRESETS)
     return Rules(
         kind=_kind(cls),
-        ignored=frozenset(ignored),
+        ignored=frozenset(ignored.union(presets)),
+        presets=presets,
         append_only=next((_APPEND_ONLY[base] for base in bases if base in _APPEND_ONLY), None),
         protocol=_protocol(cls),
         slots=_slots(cls),
@@ -247,7 +260,9 @@ def _slots(cls: type) -> tuple[str, ...]:
 def _is_handle(cls: type) -> bool:
     if issubclass(cls, enum.Enum) or is_users(cls):
         return issubclass(cls, _ALSO_INCIDENTAL)
-    return issubclass(cls, _ALSO_INCIDENTAL) or bool(_HANDLES.match(qualified_name(cls)))
+    name = qualified_name(cls)
+    handles = _CHAINERS_HANDLES if name.startswith("chainer.") else _HANDLES
+    return issubclass(cls, _ALSO_INCIDENTAL) or bool(handles.match(name))
 
 
 def _protocol(cls: type) -> str | None:

@@ -236,7 +236,16 @@ class Restore(Decoder):
             rule = self.decode(node["rule"], current.update_rule, path + "#rule")
             self._later(setattr, current, "update_rule", rule)
         self._fill_extras(node, current, members.attributes_of(current), path)
+        self._fill_presets(node, current, path)
         return current
+
+    def _fill_presets(self, node: Node, owner: Any, path: str) -> None:
+        saved = node.get("presets", {})
+        origin = self.setup.originals.path_of(owner)
+        for name in self.setup.presets.changed(origin, owner).keys() - saved.keys():
+            self._later(self.setup.presets.put_back, origin, owner, name)
+        if saved:  # The present values aren't filled in place, since other objects may share them.
+            self._later(vars(owner).update, self._fields(saved, {}, path + "#presets"))
 
     def _parameter_array(self, node: Node, parameter: chainer.Parameter, path: str) -> None:
         array = parameter.raw_array
@@ -310,6 +319,7 @@ class Restore(Decoder):
         if self.edits.edited(path + "#form"):  # The script now gives a Sequential other functions, or another order.
             node = {**node, "v": {name: value for name, value in node["v"].items() if name != "_layers"}}
         self._fill_object(node, link, path)
+        self._fill_presets(node, link, path)
         self._later(_set_members, link, params, persistents)
         for name, child in values.items():
             if isinstance(child, chainer.Link) and child is not parts[name]:

@@ -227,3 +227,24 @@ def test_an_edit_of_the_order_of_a_sequential_takes_effect(tmp_path):
     path = Script(model=chainer.Sequential(F.relu, L.Linear(2, 2))).save(tmp_path)
     link = L.Linear(2, 2)
     assert list(Script(model=chainer.Sequential(link, F.relu)).load(path).model) == [link, F.relu]
+
+
+def test_initializers_names_and_attributes_of_variables_are_saved_and_taken_back(tmp_path):
+    def make():
+        shared = chainer.initializers.Normal(0.1)
+        layers = L.Linear(2, 2, initialW=shared), L.Linear(2, 2, initialW=shared), L.Linear(2, 2)
+        return {"model": chainer.ChainList(*layers), "shift": chainer.Variable(X.copy())}
+
+    def settings(v):
+        return [link.W.initializer.scale for link in v.model], v.model[0].name, getattr(v.shift, "uses", 0)
+
+    first = Script(**make())
+    early = capture(first.roots(), first.setup)
+    before = settings(first.v)
+    first.v.model[0].W.initializer = chainer.initializers.Normal(0.5)
+    first.v.model[2].W.initializer.scale = 3
+    first.v.model[0].name = "frozen"
+    first.v.shift.uses = 2
+    assert settings(Script(**make()).load(first.save(tmp_path))) == ([0.5, 0.1, 3], "frozen", 2)
+    put_back(early, first.roots(), first.setup)
+    assert settings(first.v) == before

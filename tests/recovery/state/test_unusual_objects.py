@@ -229,6 +229,38 @@ def test_what_the_run_sets_on_the_trainer_and_its_triggers(tmp_path):
     assert_exact(tmp_path, lambda trainer: trainer.extend(slow_down, trigger=(2, "iteration")))
 
 
+def test_what_the_run_replaces_in_a_trainer(tmp_path):
+    def shrink(trainer):
+        next(trainer.updater.get_optimizer("main").target.params()).array[...] *= 0.5
+
+    def reorganize(trainer):
+        trainer.reporter.add_observer("renamed", trainer.updater.get_optimizer("main").target)
+        entry = trainer._extensions["reorganize"]
+        entry.extension = shrink
+        earlier = entry.trigger
+        entry.trigger = chainer.training.triggers.IntervalTrigger(3, "iteration")
+        assert earlier.period == 2 and not earlier(trainer)
+
+    assert_exact(tmp_path, lambda trainer: trainer.extend(reorganize, trigger=(2, "iteration")))
+
+
+def test_gradients_gather_for_an_optimizer_that_an_extension_steps(tmp_path):
+    def equip(trainer):
+        model = trainer.updater.get_optimizer("main").target
+        side = L.Bias(shape=(1,))
+        side.cleargrads()
+        optimizer = trainer.updater._optimizers["side"] = chainer.optimizers.SGD().setup(side)
+        trainer.updater.loss_func = lambda *batch: model(*batch) * F.exp(side.b[0])
+
+        def step_side(trainer):
+            optimizer.update()
+            side.cleargrads()
+
+        trainer.extend(step_side, trigger=(4, "iteration"))
+
+    assert_exact(tmp_path, equip)
+
+
 def counting_function():
     calls = 0
 
