@@ -82,15 +82,19 @@ class _SpanReader:
         return size
 
     def finding(self) -> str | None:
-        """Return what the watch has found in the last span, if anything. That ends the watch."""
+        """Return what the watch has found in the last span, if anything. That ends it, and so does a failure."""
         if self.watch is None:
             return None
         if self.watch.will_read_data:
             self._ordinal_cell[0] = STARTING  # That may take a while, and is no stall.
-        finding = self.watch.after()
+        watch = self.watch
+        self.watch = None
+        finding = None
+        with warn_on_error("watch what the data workers keep"):
+            finding = watch.after()
+            if finding is None:
+                self.watch = watch
         self._ordinal_cell[0] = BETWEEN_SAMPLES
-        if finding:
-            self.watch = None
         return finding
 
     def _read_seeded(self, span: Span, lost: dict[int, str], buffer: SlotBuffer) -> int:

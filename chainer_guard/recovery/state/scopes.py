@@ -13,9 +13,9 @@ from typing import Any, Callable, Iterable, Mapping, NamedTuple
 
 import chainer
 
-from ...core.source.ownership import is_own_namespace
+from ...core.source.ownership import is_own_namespace, is_stock
 from . import caches, named, open_files, streams
-from .kinds import ATOMS, NoValue, is_incidental, is_library, is_librarys, rules_for
+from .kinds import ATOMS, NoValue, class_name, is_incidental, is_library, is_librarys, rules_for
 from .members import cells_of, own_dict
 from .references import References, named_in
 from .variables import drop_copy, is_read_later, locals_of, set_locals
@@ -110,6 +110,7 @@ class ScopeNumbers:
 def find_scopes(references: References, numbers: ScopeNumbers) -> dict[str, Scope]:
     """Return the scopes, under names that are the same in every start of the script. For frames see `frame_scope`."""
     scopes = {"config": _attributes(chainer.global_config), "thread's config": _attributes(chainer.config._local)}
+    scopes["Chainer's classes"] = _stock_classes_scope(references)
     for namespace in references.globals.values():
         scopes[f"module {namespace.get('__name__')}"] = _module_scope(namespace, references.names)
     for module in _libraries_mentioned(references):
@@ -207,6 +208,30 @@ def _module_scope(namespace: dict[str, Any], mentioned: set[str]) -> Scope:
         delete=namespace.pop,
         is_needed=is_needed,
     )
+
+
+def _stock_classes_scope(references: References) -> Scope:
+    """Return the settings on Chainer's classes that the script mentions, as in `Classifier.compute_accuracy`."""
+    mentioned = references.names
+    used = set(map(type, (*references.parts, *references.used)))
+    classes = sorted({base for cls in used for base in cls.__mro__ if is_stock(base)}, key=class_name)
+
+    def read() -> dict[str, Any]:
+        return {
+            f"{class_name(cls)} {name}": value
+            for cls in classes
+            for name, value in vars(cls).items()
+            if name in mentioned and type(value) in ATOMS and not name.startswith("__")
+        }
+
+    def write(values: dict[str, Any]) -> None:
+        for key, value in values.items():
+            owner, _, name = key.partition(" ")
+            cls = named.look_up(owner)
+            if isinstance(cls, type) and is_stock(cls) and type(value) in ATOMS:
+                setattr(cls, name, value)
+
+    return Scope(read, write)
 
 
 def _libraries_mentioned(references: References) -> list[types.ModuleType]:

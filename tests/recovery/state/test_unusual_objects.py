@@ -244,6 +244,18 @@ def test_what_the_run_replaces_in_a_trainer(tmp_path):
     assert_exact(tmp_path, lambda trainer: trainer.extend(reorganize, trigger=(2, "iteration")))
 
 
+def test_a_setting_on_one_of_chainers_classes(tmp_path, monkeypatch):
+    def switch_on(trainer):
+        chainer.Optimizer.use_auto_new_epoch = True
+
+    def equip(trainer):
+        monkeypatch.setattr(chainer.Optimizer, "use_auto_new_epoch", False)
+        trainer.extend(switch_on, trigger=chainer.training.triggers.ManualScheduleTrigger(1, "iteration"))
+
+    resumed(tmp_path, equip)
+    assert chainer.Optimizer.use_auto_new_epoch
+
+
 def test_gradients_gather_for_an_optimizer_that_an_extension_steps(tmp_path):
     def equip(trainer):
         model = trainer.updater.get_optimizer("main").target
