@@ -55,7 +55,9 @@ ROWS = [
     *_1_24.calls("numpy", "array asanyarray asarray", f"{_OURS}:array", _RAGGED),
     *_1_24.calls("numpy", "append copy ndim repeat shape size", f"{_OURS}:of_ragged", _RAGGED),
     _1_24.call("numpy:concatenate", f"{_OURS}:concatenate", _RAGGED),
-    *_1_24.calls("numpy", "save savez savez_compressed", f"{_OURS}:save", _RAGGED),
+    _1_24.call("numpy:save", f"{_OURS}:save", _RAGGED),
+    *_1_24.calls("numpy", "savez savez_compressed", f"{_OURS}:save_several", _RAGGED),
+    Release("NumPy", "1.14").call("numpy:genfromtxt", f"{_OURS}:read_table", 'Pass dtype=str, not "S", for text.'),
     *_1_24.calls("numpy", "column_stack dstack hstack stack vstack", f"{_OURS}:stack", "Pass a list."),
     *(
         _1_24.call(f"numpy:{name}", f"{_OURS}:histogram", "Pass density.", "normed")

@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy
 
-from ...core.strings import to_bytes
+from ...core.hash_order import insertion_order
+from ...core.strings import from_library, to_bytes
 from .. import eras
 from ..arrays import promotion
 from ..reporting import note_repair
@@ -169,13 +170,35 @@ def save(stock: Function, /, *arguments: Any, **options: Any) -> None:
     stock(*map(_ragged, arguments), **{name: _ragged(value) for name, value in options.items()})
 
 
+def save_several(stock: Function, /, *arguments: Any, **options: Any) -> None:
+    """Stand for `savez`. Python 2 stored the arrays in the order of a dict, which shows in the archive's `files`."""
+    unnamed = {f"arr_{index}": array for index, array in enumerate(arguments[1:])}
+    if eras.of_caller().python == 2 and unnamed.keys().isdisjoint(options):
+        arrays = {**options, **unnamed}
+        arguments = arguments[:1]
+        options = {name: arrays[name] for name in insertion_order(arrays)}
+    save(stock, *arguments, **options)
+
+
 draw = retrying(lambda value: _ragged(value) if isinstance(value, list) else whole(value), {0, 1, "a", "size"})
 of_ragged = _taking_ragged(_as_written)
 of_ragged_and_count = _taking_ragged(whole_second)
 concatenate = _taking_ragged(_as_written, _ragged_parts)
 
 
-def loadtxt(stock: Function, /, fname: Any, dtype: Any = float, *arguments: Any, **options: Any) -> Any:
+def read_table(stock: Function, /, *arguments: Any, **options: Any) -> Any:
+    """Stand for `genfromtxt`. In Python 2, a table of the type "S" held the script's ordinary text."""
+    table = stock(*arguments, **options)
+    if eras.of_caller().python == 2:
+        return from_library(table)
+    return table
+
+
+def loadtxt(stock: Function, /, *arguments: Any, **options: Any) -> Any:
+    return read_table(_load_leniently, stock, *arguments, **options)
+
+
+def _load_leniently(stock: Function, /, fname: Any, dtype: Any = float, *arguments: Any, **options: Any) -> Any:
     """Stand for `loadtxt`, which read "1.0" as an int, and took any text as the delimiter."""
     delimiter = options.get("delimiter")
     if isinstance(delimiter, str) and (len(delimiter) > 1 or delimiter == "\n") and not arguments:

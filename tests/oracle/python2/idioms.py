@@ -140,3 +140,8 @@ try:
 except ValueError as last_error:
     print last_error[0]
 print last_error
+
+import numpy
+numpy.savez("arrays", 1, 2, a=3, w=4, conv=5, fc=6)
+print numpy.load("arrays.npz").files
+print numpy.loadtxt(["n01 cat"], "S9")[1] + "!", {"cat": 1}[numpy.genfromtxt(["n01 cat"], "S9")[1]]
