@@ -30,7 +30,7 @@ from .command_lines import CommandLine, program_of
 from .ending import made_paths, new_paths
 from .history import FileHistory, How, Signature
 from .ledger import Ledger
-from .locations import status_of
+from .locations import forget_links, status_of
 from .open_files import OpenFiles
 from .stage import Stage
 
@@ -252,6 +252,7 @@ class Commands:
         """Note how a training's commands have left their files. Any later change is someone else's, and stays."""
         if not self._changing or not interception.is_active:
             return
+        forget_links()  # `ln -sfn epoch7 latest` gives "latest/model" another meaning.
         history = self._restart.history
         with interception.lock:
             for path in self._changing & history.befores.keys():
@@ -293,6 +294,7 @@ class Commands:
                 command.children = []
                 return
             if command.status is None:
+                forget_links()
                 _note_children(command)
                 if not command.in_training:
                     command.end = restart.after_command()

@@ -168,6 +168,7 @@ class Forks:
         restart = self._restart
         if is_scripts and restart.may_train:
             self.files.reporter = WorkerReporter(restart.workers, restart.history, restart.set_up)
+            restart.open_files.report_append = self.files.reporter.before_append
         if restart.stage is not None:
             restart.stage.share()
             interception.lock.among_processes = self._turn_on_the_stage

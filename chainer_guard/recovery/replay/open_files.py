@@ -106,6 +106,8 @@ class OpenFiles:
         self.batch = batch
         self.queues: list[weakref.WeakMethod[Callable[[], object]]] = []
         """The methods that make libraries write out what their threads still hold."""
+        self.report_append: Callable[[str, int, int], None] | None = None
+        """In a worker, this is told the path, the file's size and the number of bytes before each append."""
         self._history = history
         self._workers: Workers | None = workers
         self._files: list[OpenFile] = []
@@ -121,6 +123,7 @@ class OpenFiles:
         self.batch.paths.clear()
         self._files.clear()
         self._workers = None
+        self.report_append = None
 
     def add(self, opened: OpenFile) -> None:
         self._files.append(opened)
@@ -265,6 +268,9 @@ class OpenFiles:
         def before_write(data: Any) -> None:
             if switches.get("is_active") and opened.is_watched:
                 self._before_write(opened, memoryview(data).nbytes)
+            elif switches.get("is_in_worker") and self.report_append and opened.appends and opened in self._files:
+                with interception.lock:
+                    self.report_append(opened.path, os.fstat(descriptor).st_size, memoryview(data).nbytes)
 
         def write(data: Any) -> int:
             before_write(data)

@@ -141,6 +141,8 @@ class Workers:
                     pid, paths = values
                     self._unsealed[pid].difference_update(paths)
                     self._seal(paths)
+                elif kind == "append":
+                    self._take_append(*values)
                 elif kind == "database":
                     self._databases.note_workers(*values)
                 elif kind == "command":
@@ -154,6 +156,12 @@ class Workers:
     def _is_training(self) -> bool:
         newest = self._trainings.by_name.get(self._trainings.newest)
         return newest is not None and not newest.is_finished
+
+    def _take_append(self, path: str, size: int, count: int) -> None:
+        """Add up the workers' writes. If the file grows by more, it holds another run's row."""
+        if path in self._history.befores:
+            expected = (self._history.busy.get(path) or [size])[-1]
+            self._history.expect(path, [expected, expected + count])
 
     def _take_command(self, program: str, is_on_stage: bool) -> None:
         set_up = len(self._trainings.by_name)
@@ -203,7 +211,7 @@ class Workers:
                 detail = (status and history.kept.keep(detail, status, stays_in_place=False)) or ""
                 kind = FILE if detail else LOST
             history.add(path, kind, report.length, detail)
-        elif path in history.befores and history.busy.get(path) != []:
+        elif path in history.befores and (path not in history.busy or (history.busy[path] and not report.appends)):
             history.expect(path, [])
         if report.kind == FILE:
             Path(report.detail).unlink(missing_ok=True)
@@ -225,7 +233,10 @@ class Workers:
         for path in paths:
             is_open_elsewhere = any(path in others for others in self._unsealed.values())
             if path in self._history.befores and not is_open_elsewhere:
-                self._history.seal(path, status_of(path))
+                status = status_of(path)
+                if path in self._history.busy and not self._history.is_ours(path, status):
+                    self._history.note_others(path)
+                self._history.seal(path, status)
 
 
 def _tell_of_repeat(program: str) -> None:
@@ -275,6 +286,10 @@ class WorkerReporter:
         self._changed.add(path)
         self._unclosed.add(path)
         self._send("change", report)
+
+    def before_append(self, path: str, size: int, count: int) -> None:
+        if not self._has_stopped:
+            self._send("append", [path, size, count])
 
     def before_connecting(self, path: str) -> None:
         """Report how a database is now, so that a restart can tell whether it has changed."""

@@ -61,10 +61,19 @@ def test_the_way_back_into_a_loop_leaves_good_files_alone(make_folder):
 
 
 SHARING = """
-import chainer, mishaps, subprocess
+import chainer, mishaps, multiprocessing, subprocess
 from small import train
 
+def work():
+    for name in ("workers", "workers_own"):
+        print("own", file=open(name, "a"))
+    if not mishaps.fired():
+        mishaps.note("workers", "theirs")
+
 def after_step(model, step):
+    worker = multiprocessing.get_context("fork").Process(target=work)
+    worker.start()
+    worker.join()
     for name in ("during", "after", "edited", "own"):
         print(step, file=open(name, "a"))
     if step == 1 and not mishaps.fired():
@@ -90,8 +99,9 @@ def test_a_file_that_others_write_to_is_left_alone_and_named(folder):
     assert folder.text("edited").startswith("a\nb\n")
     assert folder.text("commands").startswith("own\ntheirs\n") and "have run `sh`" in result.stderr
     assert "theirs" in folder.text("meanwhile")
+    assert folder.text("workers").count("theirs") == 2 and folder.text("workers_own") == "own\nown\n"
     assert folder.text("own") == "0\n1\n"
-    assert "after, commands, during, edited, meanwhile can't be put back" in result.stderr
+    assert "after, commands, during, edited, meanwhile and 1 more can't be put back" in result.stderr
     assert "NOT exact" in result.stderr
 
 
