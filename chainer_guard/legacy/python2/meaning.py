@@ -24,6 +24,7 @@ from . import (
     comprehensions,
     containers_pass,
     differences,
+    executed_names,
     handlers,
     imports,
     libraries,
@@ -66,6 +67,8 @@ def _first_undecoded_literal(source: Source) -> ast.Constant | None:
             only_shown.add(node.value)
         elif isinstance(node, ast.Call) and last_name(node.func) in _SHOWS_TEXT:
             only_shown.update(ast.walk(node))
+        elif isinstance(node, ast.Subscript) or (isinstance(node, ast.Call) and last_name(node.func) == "len"):
+            only_shown.difference_update(ast.iter_child_nodes(node))  # What is shown depends on its bytes.
         elif isinstance(node, ast.Constant) and isinstance(node.value, str):
             is_bytes = node.kind != "u" and not node.value.isascii()
             if is_bytes and node not in only_shown:
@@ -105,7 +108,9 @@ class _Rewriter(ast.NodeTransformer):
                 warning = call(differences.say, ast.Constant("compiled"), ast.Constant(message), at=node)
                 return [ast.copy_location(ast.Expr(warning), node), node]  # type: ignore[return-value]
             return node
+        executed = executed_names.find(node)
         self._visit_scope(node)
+        executed_names.look_up_locally(node, executed)
         # Python 2 let `global x` follow a use of x, so the declarations move to the function's start.
         if declarations:
             names = [name for each in declarations for name in each.names]

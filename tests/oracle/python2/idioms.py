@@ -145,3 +145,10 @@ import numpy
 numpy.savez("arrays", 1, 2, a=3, w=4, conv=5, fc=6)
 print numpy.load("arrays.npz").files
 print numpy.loadtxt(["n01 cat"], "S9")[1] + "!", {"cat": 1}[numpy.genfromtxt(["n01 cat"], "S9")[1]]
+
+def configured(name):
+    exec "import %s as settings; steps = len(name)" % name
+    return settings.__name__, steps, len(name)
+
+steps = 0
+print configured("math"), steps
