@@ -146,6 +146,9 @@ class Encoder:
         if path.count("/") > _MAX_DEPTH:
             self._name_unsaved(f"{'/'.join(path.split('/')[:4])} is nested too deeply to be saved whole")
             return OPAQUE
+        if issubclass(cls, chainer.Reporter) and not (self.surveying or self.setup.originals.path_of(value)):
+            # It knows its observers by their ids, so only the script can make it again.
+            return {"t": "left"} if is_scope(path.rpartition("/")[0]) else dict(OPAQUE)
         key = id(value)
         if key in self.packer.numbers:
             return {"t": "item", "number": self.packer.numbers[key]}

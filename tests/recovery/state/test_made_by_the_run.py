@@ -248,3 +248,19 @@ def test_initializers_names_and_attributes_of_variables_are_saved_and_taken_back
     assert settings(Script(**make()).load(first.save(tmp_path))) == ([0.5, 0.1, 3], "frozen", 2)
     put_back(early, first.roots(), first.setup)
     assert settings(first.v) == before
+
+
+def test_a_reporter_keeps_its_observation_and_its_observers(tmp_path):
+    def make():
+        model = net()
+        reporter = chainer.Reporter()
+        reporter.add_observer("main", model)
+        return {"model": model, "reporter": reporter, "passing": None}
+
+    def run(v):
+        v.reporter.report({"loss": 2}, v.model)
+        v.passing = chainer.Reporter()
+
+    _, now = restarted(tmp_path, make, run)
+    now.reporter.report({"accuracy": 1}, now.model)
+    assert now.reporter.observation == {"main/loss": 2, "main/accuracy": 1}
