@@ -11,11 +11,11 @@ import os
 import shutil
 from typing import Collection, Iterator, Mapping
 
-from ...core.rundir import children, events, supervision
+from ...core.rundir import events, supervision
 from ...core.rundir.units import shown
 from ...core.system.files import open_files as targets_of_descriptors
 from . import descriptors
-from .ending import made_paths
+from .ending import childrens_paths
 from .history import LOST, NOTHING, FileHistory, How
 from .locations import forget_links, is_file, is_folder, is_link, status_of
 from .open_files import OpenFiles
@@ -69,7 +69,7 @@ class Arrival:
         supervised = supervision.of_process()
         if supervised is None:
             return set()
-        return {str(path) for child in children.descendants(supervised.directory) for path in made_paths(child)}
+        return childrens_paths(supervised.directory)
 
     def _put(self, path: str, location: str) -> None:
         if _is_alike(path, location):

@@ -109,6 +109,11 @@ def made_paths(directory: Path) -> set[Path]:
     return {*files, *folders, *(folder for file in files for folder in file.parents)}
 
 
+def childrens_paths(job: Path) -> set[str]:
+    """Return the `made_paths` of all of a job's children."""
+    return {str(path) for child in children.descendants(job) for path in made_paths(child)}
+
+
 def new_paths(directory: Path) -> set[str]:
     """Return the files and folders that a run has made where there was nothing."""
     was_absent: dict[str, bool] = {}

@@ -22,7 +22,7 @@ from .clock import ScriptClock
 from .command_lines import CommandLine
 from .commands import Commands
 from .databases import Databases
-from .history import NOTHING, FileHistory
+from .history import FILE, NOTHING, FileHistory
 from .inputs import Inputs
 from .kept import KeptFiles
 from .ledger import Ledger, ledger_file
@@ -145,9 +145,19 @@ class Restart(outputs.Tracker):
             if self.caches.choose_matches(history, beginnings) or self.stage.shown_early:
                 self._relauncher = Relauncher()
         if not self.trainings.by_name:  # The user may have mended a file of the set-up's, to get it going.
-            self.stage.shown_early |= {path for path in history.befores if not history.is_ours(path, status_of(path))}
-            self.stage.shown_early |= {path for path in was_busy if is_changed_by_others(history, path, history.moment)}
+            mended = {path for path in history.befores if not history.is_ours(path, status_of(path))}
+            mended |= {path for path in was_busy if is_changed_by_others(history, path, history.moment)}
+            self.stage.shown_early |= mended - self._filled_again_by_children(mended)
         self._count_what_is_left()
+
+    def _filled_again_by_children(self, paths: set[str]) -> set[str]:
+        """Return the paths whose file the job has removed or replaced, and that a later child has then written.
+
+        A sweep that clears `result` between its trials must find each trial's own files there, not the newest.
+        """
+        befores = self.history.befores
+        kept = {path for path in paths if any(before.kind == FILE for before in befores.get(path, ()))}
+        return kept & ending.childrens_paths(self._paths.directory)
 
     # Where the script is.
 

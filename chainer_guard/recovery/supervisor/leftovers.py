@@ -22,8 +22,8 @@ from ...core.rundir import children
 from ...core.rundir.paths import RunPaths
 from ...core.rundir.record import RunRecord
 from ...core.rundir.units import shown
-from ...core.system.files import read_from, replacing
-from ..replay.ending import made_paths
+from ...core.system.files import open_files, read_from, replacing
+from ..replay.ending import childrens_paths
 from . import retracing
 
 # Folders are listed from the top down, until they have given this many names. The rest is most likely a dataset.
@@ -47,8 +47,9 @@ def note_files(job: Path) -> None:
         listings[folder] = _sizes_in(folder)
         listed += len(listings[folder])
         waiting.extend(path for path, size in listings[folder].items() if size == _FOLDER)
-    # Our own output may go to a file here, such as nohup.out.
-    outputs = [os.path.realpath(f"/proc/self/fd/{number}") for number in (1, 2)]
+    # The job hasn't started yet, so a file that is open is someone else's: nohup.out, or the log of a `tee` after us.
+    outputs = [path for pid in os.listdir("/proc") if pid.isdigit() for path in open_files(int(pid)).values()]
+    outputs = [path for path in set(outputs) if os.path.dirname(path) in listings]
     _write(_listing_file(job), [listings, outputs])
 
 
@@ -70,7 +71,7 @@ def compare(child: Path) -> None:
     if not record.finished:
         changes.update(dict.fromkeys(before.keys() - now.keys(), "removed"))
         changes.update({path: "added to" for path in now.keys() & before.keys() if now[path] > before[path]})
-    explained = {*outputs, *(str(path) for each in children.descendants(job) for path in made_paths(each))}
+    explained = {*outputs, *childrens_paths(job)}
     _write(_changes_file(job), {path: change for path, change in changes.items() if path not in explained})
 
 

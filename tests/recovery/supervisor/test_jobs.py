@@ -8,7 +8,10 @@ import sys
 
 from chainer_guard import cli
 from chainer_guard.core.rundir import children, journal
+from chainer_guard.core.rundir.paths import RunPaths
+from chainer_guard.core.rundir.record import RunRecord
 from chainer_guard.core.source import shell_loops
+from chainer_guard.recovery.supervisor import leftovers
 from tests import support
 from tests.recovery.supervisor.driving import Folder, is_gone, our_lines
 
@@ -191,6 +194,23 @@ def test_a_job_that_comes_back_with_other_files_is_not_called_exact(folder):
     assert "ran again, and made old before" in said and said.endswith("NOT exact\n")
 
 
+def test_a_log_that_was_open_before_the_job_ran_again_is_not_the_job_s(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    job = tmp_path / ".job"
+    child = RunPaths(job).children / "train-0"
+    child.mkdir(parents=True)
+    monkeypatch.setattr(leftovers.RunRecord, "read", lambda _: RunRecord("id", 1, ["train.py"], False))
+    said = []
+    monkeypatch.setattr(leftovers.retracing, "report", said.append)
+    with open("tee.log", "w") as log:
+        leftovers.note_files(job)
+        log.write("resuming")
+    (tmp_path / "backup").touch()
+    leftovers.compare(child)
+    leftovers.report(job)
+    assert "ran again, and made backup before" in said[0]
+
+
 @pytest.mark.parametrize(
     ("script", "may_skip"),
     [
@@ -275,8 +295,9 @@ def test_the_shell_shuffles_its_data_the_same_way_after_an_interruption(folder):
 
 def test_a_job_in_python_2_starts_the_guard_s_python_by_its_old_name(folder):
     folder.write("tool.py", "print 7 / 2")
-    folder.write("job.py", "import os\nprint os.system('python2.7 tool.py; python -c \"print 9 / 2\"')")
-    assert folder.run("job.py").stdout.split() == ["3", "4", "0"]
+    lines = 'python2.7 tool.py; python -c"print 9 / 2"; python -c "print(sum(xrange(6)) / 2)"'
+    folder.write("job.py", f"import os\nprint os.system({lines!r})")
+    assert folder.run("job.py").stdout.split() == ["3", "4", "7", "0"]
 
 
 ONE_FOLDER = """
@@ -306,6 +327,29 @@ def test_a_restarted_job_finds_each_child_s_own_file_at_a_path_that_they_share(f
     again = folder.run("job.py")
     assert again.stdout.split()[:2] == first[:2] and len(set(first[:2])) == 2 and "WARNING" not in again.stderr
     assert [hashlib.sha256((folder.path / f"{name}.npz").read_bytes()).hexdigest() for name in "ab"] == first[:2]
+
+
+CLEARING = """
+import shutil, subprocess, sys
+for name in "ab":
+    shutil.rmtree("result", ignore_errors=True)
+    subprocess.run([sys.executable, "member.py", name], check=True)
+    shutil.copy("result/model.npz", name + ".npz")
+"""
+
+
+@pytest.mark.slow
+def test_a_restarted_job_that_clears_its_folder_does_not_copy_a_later_child_s_file(folder):
+    folder.write("job.py", CLEARING)
+    with folder.start("job.py", faults="b8:signal") as job:
+        folder.waiting_child()
+        job.terminate()
+        job.wait()
+    first = (folder.path / "a.npz").read_bytes()
+    second = (folder.path / "result/model.npz").read_bytes()
+    assert first != second and not (folder.path / "b.npz").exists()
+    assert "WARNING" not in folder.run("job.py").stderr
+    assert [(folder.path / name).read_bytes() for name in ("a.npz", "b.npz")] == [first, second]
 
 
 def test_a_shell_script_is_never_restarted(folder):
