@@ -9,6 +9,7 @@ from __future__ import annotations
 import collections
 import os
 import re
+import stat
 
 from .command_lines import READERS, CommandLine, SimpleCommand, holds_working_directory
 from .history import How
@@ -40,7 +41,7 @@ class CommandChanges:
     def __init__(self, line: CommandLine) -> None:
         self.paths: dict[str, How] = {}
         self.growth: collections.Counter[str] = collections.Counter()
-        """How many bytes the line's words say that it appends to each path. Any others may be another run's."""
+        """How many bytes the line's words say that it writes to each path. Any others may be another run's."""
         self.unknown_program: str | None = None
         """The first program whose changes may not all be among the `paths`. It is None for a plain line."""
         self._new_folders: set[str] = set()
@@ -82,12 +83,13 @@ class CommandChanges:
                 self._add_written(path, How.APPEND if command.options else How.EDIT)
 
     def _add_growth(self, command: SimpleCommand, piped: int) -> None:
-        """Count what a command appends. `piped` is the size of the previous command's output."""
+        """Count what a command's output adds to files. `piped` is the size of the previous command's output."""
         if command.program == "tee":
             names = command.operands
             size = piped
         else:
             names = [name for operator, name in command.redirections if operator == ">>"][:1]
+            names += [name for operator, name in command.redirections if operator == ">"]
             size = _output_bytes(command)
         for path in command.paths(names):
             self.growth[os.path.realpath(path)] += size
@@ -153,6 +155,9 @@ class CommandChanges:
         self._has_moved |= is_moved
         for path in tree(source):
             new = destination + path[len(source) :]
+            status = status_of(path)
+            if status is not None and stat.S_ISREG(status.st_mode):
+                self.growth[new if is_moved else os.path.realpath(new)] += status.st_size
             if is_moved:
                 self._add(path, How.UNLINK)
                 self._add(new, How.UNLINK)

@@ -28,7 +28,7 @@ from . import interception
 from .command_changes import CommandChanges
 from .command_lines import CommandLine, program_of
 from .ending import made_paths, new_paths
-from .history import FileHistory, How, Signature
+from .history import NOTHING, FileHistory, How, Signature
 from .ledger import Ledger
 from .locations import forget_links, status_of
 from .open_files import OpenFiles
@@ -183,8 +183,13 @@ class Commands:
 
     # One command, from its start to its end.
 
-    def begin(self, words: object, caller: FrameType | None, folder: object = None) -> CommandRecord | None:
-        """Return the record of a command that the script starts, or None if it isn't recorded."""
+    def begin(
+        self, words: object, caller: FrameType | None, folder: object = None, *, is_awaited: bool = True
+    ) -> CommandRecord | None:
+        """Return the record of a command that the script starts, or None if it isn't recorded.
+
+        `is_awaited` says that the call which starts the command also waits for its end, as `os.system` does.
+        """
         restart = self._restart
         text = zlib.crc32(ascii(words).encode())
         site = interception.site(caller)
@@ -212,7 +217,7 @@ class Commands:
                 self._started_sites.add(site)
                 self._ledger.add("started", site)
             if restart.is_training:
-                self._expect_changes(CommandChanges(line), program_of(words))
+                self._expect_changes(CommandChanges(line), program_of(words), is_awaited=is_awaited)
             if line.may_compress():
                 restart.history.kept.separate_all()
             if restart.is_training:
@@ -228,8 +233,12 @@ class Commands:
             command.must_run_again = _IN_BACKGROUND.search(str(words)) is not None
             return command
 
-    def _expect_changes(self, changes: CommandChanges, first_program: str) -> None:
-        """Record the paths that a training's command is about to change."""
+    def _expect_changes(self, changes: CommandChanges, first_program: str, *, is_awaited: bool) -> None:
+        """Record the paths that a training's command is about to change, and the sizes that it may give them.
+
+        A file of any other size may hold another run's row, and is never cut. Even an overwritten file may, unless we
+        see it as soon as the command ends.
+        """
         history = self._restart.history
         is_on_stage = self._restart.stage is not None
         program = changes.unknown_program
@@ -244,9 +253,11 @@ class Commands:
             status = status_of(path)
             history.before_change(path, how, status)
             self._changing.add(path)
-            if how is How.APPEND:  # With any other size, the file may hold another run's row, and is never cut.
-                size = Signature.of(status).size
+            size = Signature.of(status).size
+            if how is How.APPEND:
                 history.expect(path, [size, max(size, 0), max(size, 0) + changes.growth[path]])
+            elif not is_awaited and path in changes.growth:
+                history.expect(path, [size, NOTHING.size, 0, changes.growth[path]])
 
     def seal_changes(self) -> None:
         """Note how a training's commands have left their files. Any later change is someone else's, and stays."""
@@ -356,7 +367,7 @@ class Commands:
             caller = _caller_of_subprocess()
             command = None
             if interception.is_active and interception.is_scripts(caller):
-                command = self.begin(words, caller, folder=rest[_INDEX_OF_CWD])
+                command = self.begin(words, caller, folder=rest[_INDEX_OF_CWD], is_awaited=_is_awaited(caller))
             if command is not None and command.is_repeated:
                 import inspect  # Slow to import, and only a restart needs it.
 
@@ -487,6 +498,16 @@ def _caller_of_subprocess() -> FrameType | None:
     while frame is not None and interception.module_of(frame).partition(".")[0] in ("subprocess", "os", "IPython"):
         frame = interception.past_stand_ins(frame.f_back)
     return frame
+
+
+def _is_awaited(caller: FrameType | None) -> bool:
+    """Return whether a `Popen` is being made by `subprocess.call` or `run`, on which the other waiting calls build."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and frame is not caller:
+        if interception.module_of(frame) == "subprocess" and frame.f_code.co_name in ("call", "run"):
+            return True
+        frame = frame.f_back
+    return False
 
 
 def _copy_reads(raw: Any, after_read: Callable[[bytes], None]) -> None:

@@ -25,6 +25,7 @@ from .locations import absolute, forget_links, is_folder, path_of_descriptor, st
 from .open_files import Unbuffered
 from .script_files import STREAM_MODULES, Opening, ScriptFiles
 from .stdin import StandardInput
+from .workers import WorkerReporter
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _FLAGS_OF_MODE = {"w": os.O_CREAT | os.O_TRUNC, "a": os.O_CREAT | os.O_APPEND, "x": os.O_CREAT | os.O_EXCL}
@@ -33,7 +34,7 @@ _HIDDEN = (HOME.name, os.fsencode(HOME.name))
 
 
 class _Opens:
-    """Handles `open` and `os.open`."""
+    """Handles `open`, `os.open` and `os.write`."""
 
     def __init__(self, files: ScriptFiles, standard_input: StandardInput | None) -> None:
         self._files = files
@@ -127,6 +128,10 @@ class _Opens:
                     files.after_opening(opening, descriptor, None)
                     return descriptor
         return stock(path, flags, mode, dir_fd=dir_fd)
+
+    def os_write(self, stock: Stock, descriptor: int, data: Any, /) -> int:
+        self._files.restart.open_files.before_bare_write(descriptor, data)
+        return stock(descriptor, data)
 
 
 class _Looking:
@@ -367,6 +372,7 @@ def install(files: ScriptFiles, standard_input: StandardInput | None) -> None:
     changing = _Changing(files)
     of_os: dict[str, Stock] = {
         "open": opening.os_open,
+        "write": opening.os_write,
         "access": looking.access,
         "chdir": looking.chdir,
         "fchdir": looking.chdir,
@@ -396,7 +402,7 @@ def install(files: ScriptFiles, standard_input: StandardInput | None) -> None:
     Patch("the script's files", True, parts).install()
 
 
-def keep_from_emptying(paths: Collection[str]) -> None:
+def keep_from_emptying(paths: Collection[str], reporter: WorkerReporter | None) -> None:
     """Make `open(path, "w")` leave the contents of a file, for as long as it is among these paths.
 
     A spawned process imports the script again, and so repeats a top-level `log = open("log", "w")`. In the first start
@@ -404,7 +410,11 @@ def keep_from_emptying(paths: Collection[str]) -> None:
     """
 
     def opener(file: str, flags: int) -> int:
-        return os.open(file, flags & ~os.O_TRUNC, 0o666)
+        descriptor = os.open(file, flags & ~os.O_TRUNC, 0o666)
+        if reporter is not None and flags & os.O_TRUNC and os.fstat(descriptor).st_size:
+            with lock:
+                reporter.note_spared(os.path.realpath(file))
+        return descriptor
 
     def open_file(stock: Stock, /, file: Any, *rest: Any, **options: Any) -> Any:
         name = absolute(file) if paths else None

@@ -7,6 +7,7 @@ import contextlib
 import gc
 import io
 import os
+import posix
 import weakref
 from dataclasses import dataclass
 from typing import IO, Any, Callable, Iterator
@@ -248,29 +249,36 @@ class OpenFiles:
         status = os.fstat(opened.descriptor)
         opened.settled_size = status.st_size
         opened.inode = status.st_ino
-        if opened.file is None or opened.is_stream:
+        if not opened.appends and (opened.file is None or opened.is_stream):
             return
         if not opened.is_watched:
             opened.is_watched = True
             self._notice_writes(opened)
         self._history.expect(opened.path, [opened.settled_size])
+        if self.report_append is not None and opened.appends:
+            self.report_append(opened.path, opened.settled_size, 0)
         # C code and commands write through the descriptor unseen. That matters only for a file which runs may share.
         if not opened.appends or any(_is_file_of(standard, opened.path) for standard in (1, 2)):
             self._history.note_exclusive(opened.path)
 
+    def before_bare_write(self, descriptor: int, data: Any) -> None:
+        """Note a call of `os.write`, if the descriptor is that of a watched file."""
+        for opened in self._files:
+            if opened.descriptor == descriptor and opened.is_watched and opened.has_descriptor():
+                self._before_write(opened, memoryview(data).nbytes)
+
     def _notice_writes(self, opened: OpenFile) -> None:
         """Hook the file below its buffers, so that a buffered `write` costs what it did."""
+        if opened.file is None:
+            return
         # These functions may run while Python shuts down, when our modules' globals are gone.
         descriptor = opened.descriptor
-        system_write, system_truncate, system_seek = os.write, os.ftruncate, os.lseek
+        system_write, system_truncate, system_seek = posix.write, os.ftruncate, os.lseek
         switches = vars(interception)
 
         def before_write(data: Any) -> None:
-            if switches.get("is_active") and opened.is_watched:
+            if opened.is_watched and (switches.get("is_active") or switches.get("is_in_worker")):
                 self._before_write(opened, memoryview(data).nbytes)
-            elif switches.get("is_in_worker") and self.report_append and opened.appends and opened in self._files:
-                with interception.lock:
-                    self.report_append(opened.path, os.fstat(descriptor).st_size, memoryview(data).nbytes)
 
         def write(data: Any) -> int:
             before_write(data)
@@ -316,6 +324,11 @@ class OpenFiles:
             raw.seek = seek
 
     def _before_write(self, opened: OpenFile, count: int) -> None:
+        if not interception.is_active:
+            if self.report_append is not None and opened.appends and opened in self._files:
+                with interception.lock:
+                    self.report_append(opened.path, os.fstat(opened.descriptor).st_size, count)
+            return
         with interception.lock:
             size = os.fstat(opened.descriptor).st_size
             position = size if opened.appends else os.lseek(opened.descriptor, 0, os.SEEK_CUR)

@@ -56,7 +56,8 @@ def join(data: bytes) -> set[str]:
     briefing: forks.Briefing = pickle.loads(data)
     if briefing.copy is not None:
         _begin_worker(*pickle.loads(briefing.copy))
-    file_calls.keep_from_emptying(briefing.logs)
+    reporter = None if _worker is None else _worker.files.reporter
+    file_calls.keep_from_emptying(briefing.logs, reporter)
     return briefing.logs
 
 

@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Iterable, NamedTuple
 
 from ...core.rundir import events
+from ...core.rundir.units import shown
 from .caches import Caches, Miss
 from .databases import Databases, database_signature
 from .history import ABSENT, FILE, FOLDER, LINK, LOST, MAX_COPIED_IN_PLACE, PREFIX, FileHistory, How
@@ -77,6 +78,8 @@ class Workers:
         self._may_have_reports = os.path.exists(self.log.path)
         self._unsealed: dict[int, set[str]] = collections.defaultdict(set)
         """The paths that each worker may still be writing."""
+        self._spared: list[tuple[int, str]] = []
+        """The logs that workers have been kept from emptying, each after its worker's process id."""
         self._appending_set_up = -1
 
     def before_starting(self) -> None:
@@ -116,6 +119,7 @@ class Workers:
             self._ledger.read_again()
             self._unsealed.clear()
             self._ran_in_set_ups.clear()
+            self._spared.clear()
             self._may_have_reports = False
             shutil.rmtree(self.folder, ignore_errors=True)
         self._earlier_set_ups = self._ledger.rows_of("worker ran in set-up")
@@ -143,6 +147,8 @@ class Workers:
                     self._seal(paths)
                 elif kind == "append":
                     self._take_append(*values)
+                elif kind == "spared":
+                    self._spared.append(tuple(values))
                 elif kind == "database":
                     self._databases.note_workers(*values)
                 elif kind == "command":
@@ -228,6 +234,25 @@ class Workers:
                 posix.truncate(self._counter, self.moments_made() + 1)
         while self._unsealed:
             self._seal(self._unsealed.popitem()[1])
+        self._tell_of_spared_logs()
+
+    def _tell_of_spared_logs(self) -> None:
+        """Name the logs that an undisturbed run would have emptied.
+
+        A worker that lasts only replaces one that the fault has ended. One that ends during the training, as a pool
+        for one epoch does, would have been started without the fault too.
+        """
+        if not self._is_training:
+            self._spared.clear()
+        for pid, path in list(self._spared):
+            if status_of(f"/proc/{pid}") is None:
+                self._spared.remove((pid, path))
+                message = (
+                    f"WARNING: each worker that the script spawns imports it again, and so empties {shown(path)}. "
+                    "Since the resume that has been prevented, so the file has other rows than in an undisturbed run. "
+                    'Open it under `if __name__ == "__main__":` to keep all its rows.'
+                )
+                events.inexact("files", message, once=message)
 
     def _seal(self, paths: Iterable[str]) -> None:
         for path in paths:
@@ -290,6 +315,11 @@ class WorkerReporter:
     def before_append(self, path: str, size: int, count: int) -> None:
         if not self._has_stopped:
             self._send("append", [path, size, count])
+
+    def note_spared(self, path: str) -> None:
+        """Report that this worker has been kept from emptying a log."""
+        if not self._has_stopped:
+            self._send("spared", [os.getpid(), path])
 
     def before_connecting(self, path: str) -> None:
         """Report how a database is now, so that a restart can tell whether it has changed."""

@@ -8,6 +8,7 @@ from tests import support
 
 import h5py
 import numpy as np
+import pytest
 
 
 def contents(folder):
@@ -103,6 +104,80 @@ def test_a_file_that_others_write_to_is_left_alone_and_named(folder):
     assert folder.text("own") == "0\n1\n"
     assert "after, commands, during, edited, meanwhile and 1 more can't be put back" in result.stderr
     assert "NOT exact" in result.stderr
+
+
+UNCOUNTED = """
+import gzip, mishaps, multiprocessing, os, subprocess
+from small import train
+
+def append(prefix):
+    for name in (prefix + "-own", prefix + "-shared"):
+        with gzip.GzipFile(name + ".gz", "a", mtime=0) as file:
+            file.write(b"own")
+        share(name + ".gz")
+        descriptor = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+        os.write(descriptor, b"own")
+        os.close(descriptor)
+        share(name)
+
+def share(name):
+    if "shared" in name and not mishaps.fired():
+        mishaps.note(name, "theirs")
+
+def after_step(model, step):
+    append("script")
+    worker = multiprocessing.get_context("fork").Process(target=append, args=["worker"])
+    worker.start()
+    worker.join()
+    line = "cp small.py cp-own; cp small.py cp-shared; echo a > echo-own; echo a > echo-shared"
+    with subprocess.Popen(line, shell=True) as command:
+        os.waitid(os.P_PID, command.pid, os.WEXITED | os.WNOWAIT)
+        share("cp-shared")
+        share("echo-shared")
+    mishaps.strike("step")
+
+def before_step(model, step):
+    print(sorted(name for name in os.listdir() if "-own" in name))
+    print([name for name in os.listdir() if "-shared" in name and b"theirs" in open(name, "rb").read()])
+    after_step(model, step)
+
+train(after_step=before_step, steps=1)
+"""
+
+
+@pytest.mark.slow
+def test_only_bytes_that_are_known_to_be_ours_are_cut(folder):
+    folder.write("uncounted.py", UNCOUNTED)
+    result = folder.run("uncounted.py", faults="step:kill")
+    own, shared = result.stdout.splitlines()[-2:]
+    assert folder.fired and own == "[]" and shared.count("-shared") == 6
+    assert "NOT exact" in result.stderr
+
+
+RESPAWNING = """
+import multiprocessing
+
+log = open("log", "w", buffering=1)
+
+def after_step(model, step):
+    print(step, file=log)
+    if step == 1:
+        worker = multiprocessing.get_context("spawn").Process(target=int)
+        worker.start()
+        worker.join()
+
+if __name__ == "__main__":
+    from small import train
+    train(after_step=after_step, steps=2)
+"""
+
+
+@pytest.mark.slow
+def test_a_log_that_passing_workers_would_have_emptied_is_kept_and_named(folder):
+    folder.write("respawning.py", RESPAWNING)
+    result = folder.run("respawning.py", faults="0:kill")
+    assert folder.fired and folder.text("log") == "0\n1\n"
+    assert "and so empties log" in result.stderr and "NOT exact" in result.stderr
 
 
 BACKGROUND = """
