@@ -27,6 +27,8 @@ class Moment(NamedTuple):
     opened_once: Sequence[str] = ()
     """The open files that the script opens only once, and so means to go on writing."""
     true_time: int = 0
+    input_position: int | None = None
+    """How many bytes of standard input the script had consumed, if that is known."""
 
 
 class Lengths(NamedTuple):

@@ -14,6 +14,7 @@ from .clock import ScriptClock
 from .history import ABSENT, LOST, FileHistory
 from .locations import status_of
 from .open_files import OpenFile, OpenFiles
+from .stdin import StandardInput
 from .undoing import Undoing, report
 
 # A roll-back goes to one of the two snapshots in memory, and one more may be on its way there.
@@ -23,9 +24,11 @@ _RECENT_SAVES = 2
 
 
 class Moments:
-    """Joins the history's numbered moments with what the open files and the clock were at each."""
+    """Joins the history's numbered moments with what the open files, the clock and standard input were at each."""
 
-    def __init__(self, run_id: str, history: FileHistory, open_files: OpenFiles, clock: ScriptClock) -> None:
+    def __init__(
+        self, run_id: str, history: FileHistory, open_files: OpenFiles, clock: ScriptClock, stdin: StandardInput
+    ) -> None:
         self.to_continue: set[str] = set()
         """The files that were open at the moment which this start goes on from, and that it opens only later."""
         self.leftover_folders: set[str] = set()
@@ -36,6 +39,7 @@ class Moments:
         self._history = history
         self._open_files = open_files
         self._clock = clock
+        self._stdin = stdin
 
     def new(self, label: Sequence[object] = ()) -> Moment:
         """Return a moment for now. The open files must have been flushed."""
@@ -45,7 +49,8 @@ class Moments:
         offsets = open_files.carry_over()
         opened_once = [each.path for each in open_files if each.is_first_opening and each.path in offsets]
         opened_once += self.to_continue
-        return Moment(self._run_id, number, self._clock.now(), offsets, opened_once, time.time_ns())
+        consumed = self._stdin.consumed()
+        return Moment(self._run_id, number, self._clock.now(), offsets, opened_once, time.time_ns(), consumed)
 
     def new_for_snapshot(self, training: str, iteration: int, *, is_saved: bool) -> Moment:
         return self.new([training, iteration, is_saved])
@@ -92,6 +97,7 @@ class Moments:
                     each.seek(moment.offsets.get(each.path))
                 except OSError as error:
                     undoing.failures[each.path] = str(error.strerror)
+        self._stdin.move_to(moment.input_position)
         self.leftover_folders |= undoing.leftover_folders
         self._open_files.carry_over()
         report(undoing.failures)

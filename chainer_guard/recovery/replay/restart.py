@@ -33,6 +33,7 @@ from .relaunch import Relauncher
 from .side_effects import SideEffects, names_in
 from .sources import Sources
 from .stage import Stage
+from .stdin import StandardInput
 from .trainings import RecordedTraining, RecordedTrainings, leads_to_training
 from .undoing import is_changed_by_others
 from .workers import Workers
@@ -70,7 +71,8 @@ class Restart(outputs.Tracker):
         """The order of the names in folders that the set-up has listed, and that have lost a name since."""
         self.listings = {(folder, set_up): set(names) for folder, set_up, names in ledger.rows_of("listing")}
         """What was in the folders that a set-up has listed before it added to them, as for the next free number."""
-        self.moments = Moments(ledger.run_id, self.history, self.open_files, self.clock)
+        self.stdin = StandardInput(ledger, paths.replay / "stdin")
+        self.moments = Moments(ledger.run_id, self.history, self.open_files, self.clock, self.stdin)
         self.stage: Stage | None = None
         """None once this start has arrived, and in a first start."""
         self.last_question: tuple[str, int, str] | None = None
@@ -485,6 +487,8 @@ class Restart(outputs.Tracker):
                 self._begin(iteration)
                 return
             moment = self._moment_to_resume(recorded, iteration, moving.translated(saved, self.ledger))
+            if moment and recorded.beginning and moment.input_position != recorded.beginning.input_position:
+                self.stdin.move_to(moment.input_position)
             is_newest = self._current == self.trainings.newest
             if is_newest:
                 is_passed = recorded.is_finished and is_finished

@@ -33,13 +33,13 @@ def install(paths: RunPaths, supervision: Supervision, seeds: EntropySource, com
         # The study's database has the earlier trials, so a sampler that repeated its draws would repeat those.
         seeds.vary("optuna", len(restart.ledger.rows_of("study")))
     files = ScriptFiles(restart, str(supervision.directory), shared_folders())
-    standard_input = stdin.StandardInput(restart.ledger, paths.replay / "stdin", command)
+    restart.stdin.note_command(command)
     clock.install(restart.clock)
     inputs.install(restart.inputs)
-    stdin.install(standard_input, restart.inputs)
+    stdin.install(restart.stdin, restart.inputs)
     forks.Forks(files).install()  # Before `commands`, whose functions have to be the ones that the script calls.
     commands.install(restart.commands)
-    file_calls.install(files, standard_input)
+    file_calls.install(files, restart.stdin)
     libraries.install(files)
     studies.install(restart)
     _follow_to_the_end(restart)

@@ -3,9 +3,14 @@
 from __future__ import annotations
 
 import builtins
+import codecs
 import functools
+import gc
+import io
 import os
 import sys
+import threading
+import weakref
 from pathlib import Path
 from typing import IO, Any
 
@@ -27,31 +32,95 @@ class StandardInput:
     which must be empty or begin with what the copy holds.
     """
 
-    def __init__(self, ledger: Ledger, copy: Path, command: str) -> None:
-        """`command` is different for each `chainer-guard run`, and the same for the restarts within it."""
+    def __init__(self, ledger: Ledger, copy: Path) -> None:
         self._ledger = ledger
         self._copy = copy
-        self._command = command
+        self._command = ""
         self._position = 0
+        """How many bytes the script's buffers have been given."""
+        self._buffer: weakref.ref[io.BufferedReader] | None = None
+        """The buffer that was filled last."""
+        self._text_files: weakref.WeakSet[io.TextIOWrapper] | None = None
+        self._is_read_by_a_thread = False
         self._length = copy.stat().st_size if copy.exists() else 0
         self._has_ended = bool(ledger.rows_of("stdin ended"))
         self._was_cut_short = bool(ledger.rows_of("stdin cut short"))
         self._is_recording = True
         self._came_empty = False
-        self._differs = [command] in ledger.rows_of("stdin differs")
-        self._has_compared = ledger.rows_of("stdin read")[-1:] == [[command]]
+        self._differs = False
+        self._has_compared = False
+
+    def note_command(self, command: str) -> None:
+        """Take the token that is different for each `chainer-guard run`, and the same for the restarts within it."""
+        self._command = command
+        self._differs = [command] in self._ledger.rows_of("stdin differs")
+        self._has_compared = self._ledger.rows_of("stdin read")[-1:] == [[command]]
 
     def attach(self, file: IO[Any]) -> None:
         """Serve a file object that reads descriptor 0."""
         buffer = getattr(file, "buffer", file)
         raw: Any = getattr(buffer, "raw", None)
         if raw is not None and not raw.isatty():
-            raw.readinto = self._read_into
+            raw.readinto = functools.partial(self._read_into, weakref.ref(buffer))
             raw.readall = self._read_all
 
-    def _read_into(self, buffer: Any) -> int:
-        data = self._read(len(buffer))
-        buffer[: len(data)] = data
+    def consumed(self) -> int | None:
+        """Return how many bytes have reached the script's code. The answer is None if it couldn't go back there."""
+        if self._is_read_by_a_thread or not self._is_recording:
+            return None
+        count = self._position - self._count_buffered()
+        for file, text in self._unread_texts():
+            count -= len(text.encode(file.encoding, file.errors or "strict"))
+            count -= sum(len(decoder.getstate()[0]) for decoder in _decoders_of(file))
+        return count
+
+    def move_to(self, position: int | None) -> None:
+        """Go on from where `consumed` once was, for a training that reads its batches from standard input."""
+        if position is None or self.consumed() in (None, position):
+            return
+        for file, text in self._unread_texts():
+            file.read(len(text))
+            for decoder in _decoders_of(file):
+                decoder.reset()
+        buffer = self._open_buffer()
+        if buffer is not None:
+            buffer.read(self._count_buffered())
+        self._position = position
+
+    def _open_buffer(self) -> io.BufferedReader | None:
+        buffer = None if self._buffer is None else self._buffer()
+        return None if buffer is None or buffer.raw is None or buffer.closed else buffer
+
+    def _count_buffered(self) -> int:
+        """Return how far the buffer has read ahead. Only its `tell` shows that, which a pipe would refuse."""
+        buffer = self._open_buffer()
+        if buffer is None:
+            return 0
+        vars(buffer.raw)["tell"] = lambda: self._position
+        try:
+            return self._position - buffer.tell()
+        finally:
+            del vars(buffer.raw)["tell"]
+
+    def _unread_texts(self) -> list[tuple[io.TextIOWrapper, str]]:
+        """Return the text files around the buffer, each with what it has read ahead. Scripts often make their own."""
+        buffer = self._open_buffer()
+        if buffer is None:
+            return []
+        from ..state.open_files import unread_text  # That package imports NumPy, which must wait for the script.
+
+        if self._text_files is None:
+            holders = gc.get_referrers(buffer)
+            self._text_files = weakref.WeakSet(each for each in holders if isinstance(each, io.TextIOWrapper))
+        return [(file, unread_text(file)) for file in self._text_files if file.buffer is buffer]
+
+    def _read_into(self, buffer: weakref.ref[io.BufferedReader], memory: Any) -> int:
+        if buffer is not self._buffer:
+            self._buffer = buffer
+            self._text_files = None
+        self._is_read_by_a_thread |= threading.current_thread() is not threading.main_thread()
+        data = self._read(len(memory))
+        memory[: len(data)] = data
         return len(data)
 
     def _read_all(self) -> bytes:
@@ -126,6 +195,12 @@ class StandardInput:
     def _note(self, *row: object) -> None:
         with interception.lock:
             self._ledger.add(*row)
+
+
+def _decoders_of(file: io.TextIOWrapper) -> list[codecs.IncrementalDecoder]:
+    """Return the decoder of a text file, which may hold the first bytes of a character."""
+    kinds = codecs.IncrementalDecoder, io.IncrementalNewlineDecoder
+    return [held for held in gc.get_referents(file) if isinstance(held, kinds)]
 
 
 def install(standard_input: StandardInput, inputs: Inputs) -> None:

@@ -92,6 +92,15 @@ def _position_among_lines(file: Any) -> tuple[int, int]:
     return file.buffer.tell(), _words_in(file)[_hidden_fields().characters_used]
 
 
+def unread_text(file: io.TextIOWrapper) -> str:
+    """Return what a text file has decoded, but not yet given to the script."""
+    index = _hidden_fields().characters_used
+    words = _words_in(file)
+    address = words[index - 1]  # CPython keeps the decoded block just before its count.
+    block = next((held for held in gc.get_referents(file) if id(held) == address), "")
+    return block[words[index] :]
+
+
 def _newline(file: io.TextIOWrapper) -> str | None:
     """Return the `newline` argument with which a text file was opened."""
     address = _words_in(file)[_hidden_fields().newline]

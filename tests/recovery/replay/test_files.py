@@ -107,7 +107,7 @@ def test_a_file_that_others_write_to_is_left_alone_and_named(folder):
 
 
 UNCOUNTED = """
-import gzip, mishaps, multiprocessing, os, subprocess
+import gzip, io, mishaps, multiprocessing, os, subprocess
 from small import train
 
 def append(prefix):
@@ -122,7 +122,8 @@ def append(prefix):
 
 def share(name):
     if "shared" in name and not mishaps.fired():
-        mishaps.note(name, "theirs")
+        with io.FileIO(name, "a") as unseen:
+            unseen.write(b"theirs")
 
 def after_step(model, step):
     append("script")

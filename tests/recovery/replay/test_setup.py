@@ -101,6 +101,30 @@ def test_input_names_and_commands_repeat(folder):
     assert folder.text("commands") == "ran\n" * 3 and len(list(folder.path.glob("tmp*"))) == 2
 
 
+STREAMED = """
+import io, sys, mishaps
+from small import build, t, x
+
+model, optimizer = build()
+lines = io.TextIOWrapper(sys.stdin.detach(), encoding="utf-8")
+got = [lines.readline()]
+for step, line in enumerate(lines):
+    optimizer.update(model, x, t)
+    got += [line, lines.readline()]
+    mishaps.strike(step)
+print([int(line.strip("\\u3042\\n")) for line in got])
+"""
+
+
+def test_a_training_goes_on_at_its_place_in_standard_input(folder):
+    folder.write("streamed.py", STREAMED)
+    (folder.path / "rows").write_bytes("".join("\u3042" * 900 + f"{row}\n" for row in range(13)).encode())
+    with open(folder.path / "rows") as rows:
+        result = folder.run("--every", "0.001", "streamed.py", faults="4:kill", stdin=rows)
+    assert folder.fired and folder.events("resume")[0]["iteration"] > 0
+    assert result.stdout == f"{list(range(13))}\n"
+
+
 def test_a_new_command_with_other_input_is_refused(folder):
     folder.write("piped.py", TRAINS + "import os, sys\nos.mkdir('out')\nprint(sys.stdin.read())\nsys.exit(2)")
     results = []
