@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from ...core.patches import Change, Patch, Stock, wrap
+from ...core.rundir import events
 from . import interception
 from .interception import intercept, lock
 from .script_files import ScriptFiles
@@ -126,6 +127,20 @@ class _Libraries:
 
         return initialize
 
+    def exporting_scalars(self, stock: Stock) -> Stock:
+        """Wrap tensorboardX's `export_scalars_to_json`, which writes what this process alone has seen."""
+
+        def export(writer: Any, *arguments: Any, **options: Any) -> Any:
+            if self._files.restart.has_missed_or_redone_steps and getattr(writer, "scalar_dict", None):
+                message = (
+                    "WARNING: the file of `export_scalars_to_json` may lack or repeat steps from before the fault, "
+                    "since tensorboardX keeps those in memory. Read them from the event files instead."
+                )
+                events.inexact("files", message, once=message)
+            return stock(writer, *arguments, **options)
+
+        return export
+
     def making_event_writer(self, stock: Stock) -> Stock:
         """Wrap the constructor of TensorBoard's writer, whose queue has to be empty at each moment."""
 
@@ -175,6 +190,7 @@ def install(files: ScriptFiles) -> None:
         intercept("tables:open_file", libraries.open_by_mode, in_workers=True),
         wrap("optuna.storages:RDBStorage.__init__", libraries.opening_study),
         wrap("tensorboard.summary.writer.event_file_writer:EventFileWriter.__init__", libraries.making_event_writer),
+        wrap("tensorboardX.writer:SummaryWriter.export_scalars_to_json", libraries.exporting_scalars),
         wrap("tensorboardX.event_file_writer:EventFileWriter.add_event", _writing_at_once),
     ]
     Patch("files that libraries open", True, parts).install()

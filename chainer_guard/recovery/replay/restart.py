@@ -36,6 +36,7 @@ from .stage import Stage
 from .stdin import StandardInput
 from .trainings import RecordedTraining, RecordedTrainings, leads_to_training
 from .undoing import is_changed_by_others
+from .unnamed import UnnamedFiles
 from .workers import Workers
 
 
@@ -60,6 +61,7 @@ class Restart(outputs.Tracker):
         self.trainings = RecordedTrainings(ledger.earlier)
         self.caches = caches
         self.databases = Databases(ledger, history.kept)
+        self.unnamed_files = UnnamedFiles(ledger)
         self.side_effects = SideEffects(ledger, self.history, self.caches)
         batch = batches.FileBatch(self.history, ending.batch_file(paths), self.caches.misses)
         self.workers = Workers(paths.replay / "workers", ledger, history, caches, self.trainings, self.databases)
@@ -77,6 +79,8 @@ class Restart(outputs.Tracker):
         """None once this start has arrived, and in a first start."""
         self.last_question: tuple[str, int, str] | None = None
         """The source file and line that last asked about a path on the stage, and that path."""
+        self.has_missed_or_redone_steps = bool(ledger.rows_of("began"))
+        """Whether a library that counts this process's steps has another count than in an undisturbed run."""
         self._sources = Sources(ledger)
         self.is_edited = self._sources.is_edited
         self.may_train = bool(ledger.rows_of("may train"))
@@ -478,6 +482,7 @@ class Restart(outputs.Tracker):
         if self._is_nested:
             return
         self.open_files.flush()
+        self.unnamed_files.before_training()
         with interception.lock:
             recorded = self.trainings.by_name.get(self._current)
             if recorded is not None:
@@ -495,6 +500,7 @@ class Restart(outputs.Tracker):
             else:
                 is_passed = self._current not in self.trainings.interrupted
             if is_passed:
+                self.unnamed_files.note_return()
                 recorded.end = recorded.end or moment
                 if self.stage is not None:
                     self._move_to(moment or recorded.end)
@@ -544,12 +550,15 @@ class Restart(outputs.Tracker):
         """Name what commands and workers may have done since a moment, and what we can't undo."""
         self.commands.note_return(moment.number, self.set_up)
         self.workers.note_return(moment.number)
+        self.unnamed_files.note_return()
+        self.has_missed_or_redone_steps = True
 
     def moment(self, iteration: int, *, is_saved: bool) -> Moment | None:
         if self._is_nested:
             return None
         self.commands.notice_unwatched_ends()
         self.open_files.flush()
+        self.unnamed_files.check()
         with interception.lock:
             training = self.trainings.by_name[self._current]
             if self.stage is not None and iteration <= training.last_iteration:
@@ -565,6 +574,7 @@ class Restart(outputs.Tracker):
 
     def roll_back(self, saved: Moment | Lengths | None) -> None:
         self.open_files.flush()
+        self.unnamed_files.check()
         with interception.lock:
             if self.stage is not None or not isinstance(saved, Moment) or not self.history.knows(saved.number):
                 return

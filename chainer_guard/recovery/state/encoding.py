@@ -117,6 +117,8 @@ class Encoder:
             node = encoded[key] = self._encode_or_name(value, inner)
             if self.surveying and "#own" not in path:
                 self.setup.outlines[inner] = nodes.outline(node)
+                if is_scope(path) and rules_for(type(value)).kind in ("dict", "sequence"):
+                    self.setup.outlines[inner + "#filled"] = repr(len(value) > 0)
                 if type(value) is numpy.ndarray and nodes.kind_of(node) == "array":
                     self.setup.outlines[inner + "#digest"] = nodes.array_digest(value)
         return encoded

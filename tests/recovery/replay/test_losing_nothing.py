@@ -123,6 +123,36 @@ open("settings", "w").close()
 print(train().predictor.W.array.tobytes().hex())
 """
 
+IN_MEMORY = """
+import tempfile, tensorboardX
+
+vocabulary = {}
+if not os.path.exists("words"):
+    time.sleep(0.6)
+    vocabulary["word"] = 0
+    open("words", "w").close()
+scratch = tempfile.TemporaryFile("w+")
+writer = tensorboardX.SummaryWriter("board")
+
+def after_step(model, step):
+    print(step, file=scratch)
+    writer.add_scalars("words", {"known": len(vocabulary)}, step)
+
+train(after_step=after_step)
+writer.export_scalars_to_json("scalars.json")
+writer.close()
+print(vocabulary)
+"""
+
+
+@pytest.mark.slow
+def test_what_only_the_first_start_had_in_memory_is_built_again_or_named(folder):
+    pytest.importorskip("tensorboardX")
+    folder.write("memory.py", OPENING + IN_MEMORY)
+    result = folder.run("--every", "0.001", "memory.py", faults="4:kill")
+    assert folder.fired and result.stdout == "{'word': 0}\n"
+    assert "`tempfile.TemporaryFile`" in result.stderr and "`export_scalars_to_json`" in result.stderr
+
 
 def test_a_cache_is_not_built_again_and_what_only_looks_like_one_is_found_out(make_folder):
     plain, struck = make_folder("plain"), make_folder("struck")
