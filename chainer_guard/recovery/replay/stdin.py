@@ -58,7 +58,7 @@ class StandardInput:
 
     def attach(self, file: IO[Any]) -> None:
         """Serve a file object that reads descriptor 0."""
-        buffer = getattr(file, "buffer", file)
+        buffer: Any = getattr(file, "buffer", file)
         raw: Any = getattr(buffer, "raw", None)
         if raw is not None and not raw.isatty():
             raw.readinto = functools.partial(self._read_into, weakref.ref(buffer))
@@ -70,7 +70,7 @@ class StandardInput:
             return None
         count = self._position - self._count_buffered()
         for file, text in self._unread_texts():
-            count -= len(text.encode(file.encoding, file.errors or "strict"))
+            count -= _size_in_bytes(text, file)
             count -= sum(len(decoder.getstate()[0]) for decoder in _decoders_of(file))
         return count
 
@@ -197,7 +197,15 @@ class StandardInput:
             self._ledger.add(*row)
 
 
-def _decoders_of(file: io.TextIOWrapper) -> list[codecs.IncrementalDecoder]:
+def _size_in_bytes(text: str, file: io.TextIOWrapper) -> int:
+    """Return how many bytes a file has read to get a text from its middle."""
+    if file.newlines == "\r\n" and "\r" not in text:
+        text = text.replace("\n", "\r\n")
+    byte_order_mark = "".encode(file.encoding)
+    return len(text.encode(file.encoding, file.errors or "strict")) - len(byte_order_mark)
+
+
+def _decoders_of(file: io.TextIOWrapper) -> list[codecs.IncrementalDecoder | io.IncrementalNewlineDecoder]:
     """Return the decoder of a text file, which may hold the first bytes of a character."""
     kinds = codecs.IncrementalDecoder, io.IncrementalNewlineDecoder
     return [held for held in gc.get_referents(file) if isinstance(held, kinds)]

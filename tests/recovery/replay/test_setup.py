@@ -118,7 +118,7 @@ print([int(line.strip("\\u3042\\n")) for line in got])
 
 def test_a_training_goes_on_at_its_place_in_standard_input(folder):
     folder.write("streamed.py", STREAMED)
-    (folder.path / "rows").write_bytes("".join("\u3042" * 900 + f"{row}\n" for row in range(13)).encode())
+    (folder.path / "rows").write_bytes("".join("\u3042" * 900 + f"{row}\r\n" for row in range(13)).encode())
     with open(folder.path / "rows") as rows:
         result = folder.run("--every", "0.001", "streamed.py", faults="4:kill", stdin=rows)
     assert folder.fired and folder.events("resume")[0]["iteration"] > 0
