@@ -39,7 +39,8 @@ def from_library(value: Any) -> Any:
     if numpy is None or type(value) is not numpy.ndarray or value.dtype.kind != "S" or not value.size:
         return mixable(value)
     try:
-        return numpy.char.decode(value, "utf-8")
+        # The width stays, since it limits the text that can be assigned later.
+        return numpy.char.decode(value, "utf-8").astype(f"U{value.itemsize}")
     except UnicodeDecodeError:  # It holds binary data, such as JPEG files.
         return value
 

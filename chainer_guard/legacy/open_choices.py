@@ -29,6 +29,8 @@ _SET_THE_PYTHON = (
 _KEYS_OF_DICT: type = type({"": 0}.keys())
 _SETS_AND_DICTS = (set, frozenset, dict, collections.defaultdict, collections.Counter, _KEYS_OF_DICT)
 _looks: dict[str, int] = collections.defaultdict(int)
+# Whether the script has given `random` a seed.
+_is_seeded = False
 
 
 def watch_division(left: Any, right: Any, flag: str) -> tuple[Any, Any]:
@@ -51,6 +53,22 @@ def watch_rounding(number: Any, flag: str) -> Any:
         difference = f"rounds {number} to {round(number)}. Python 2 gave {old}"
     _look(flag, difference)
     return number
+
+
+def watch_seed(seed: Any, flag: str) -> Any:
+    global _is_seeded
+    _is_seeded = seed is not None
+    _look(flag, "")
+    return seed
+
+
+def watch_draw(argument: Any, flag: str) -> Any:
+    """Return the argument of a call such as `random.shuffle`. Without a seed, any result is as good as another."""
+    difference = ""
+    if _is_seeded and eras.caller_is_old():
+        difference = "draws from `random` after a seed. Python 2 drew other numbers, which a split of the data may need"
+    _look(flag, difference)
+    return argument
 
 
 def watch_method(name: str, flag: str) -> None:

@@ -16,6 +16,20 @@ with h5py.File("words.h5", "w") as file:
     file["words"] = file.attrs["words"] = numpy.array(["cat", "dog"])
     file["words"][:1] = numpy.array(["cow"])
     assert (list(file["words"]), file["words"].dtype) == (["cow", "dog"], "S3")
+    labels = file["labels"] = numpy.array(["cat", "dog"], "S8")
+    assert ({"dog": 1}.get(labels[1]), file["labels"].dtype) == (1, "S8")
+
+import json
+assert json.dumps({numpy.int64(1): [numpy.arange(3).sum()]}) == '{"1": [3]}'
+
+from PIL import Image
+assert Image.new("L", (9, 9)).crop((0.5, 1.5, 5.5, 6.6)).size == (5, 5)
+
+def unrolled():
+    for i in range(2):
+        exec "h%d = i + 1" % i
+    return h0 + h1
+assert unrolled() == 3
 """
 
 

@@ -25,6 +25,7 @@ ROWS = [
     *(Release("Pillow", "9.0").name(f"{owner}:PILLOW_VERSION", "PIL:__version__") for owner in ("PIL", "PIL.Image")),
     _PILLOW_7.call("PIL.Image:Image.resize", f"{_PILLOW}:resize", "Pass Image.NEAREST, which was the default."),
     _PILLOW_7.call("PIL.Image:Image.thumbnail", f"{_PILLOW}:thumbnail", "Its size and pixels differ slightly."),
+    _PILLOW_7.call("PIL.Image:Image.crop", f"{_PILLOW}:crop", "Pass ints. Python 2 rounded a half up."),
     _PILLOW_7.call("PIL.Image:Image.convert", f"{_PILLOW}:convert", _GREY),
     _PILLOW_7.call("PIL.ImageOps:grayscale", f"{_PILLOW}:grayscale", _GREY),
     *_PILLOW_7.calls("PIL.ImageEnhance", "Color Contrast", f"{_PILLOW}:enhancer", _GREY),

@@ -62,11 +62,18 @@ def _to_json(stock: Callable[..., object]) -> Callable[..., object]:
 
 
 def _for_json(value: object) -> object:
-    """Return the value with text for all bytes in it, and with its dicts in Python 2's order."""
+    """Return the value with text for all bytes in it, and with its dicts in Python 2's order.
+
+    NumPy's int64, such as a count of correct answers, was a subclass of `int` and so could be written.
+    """
+    if "numpy" in sys.modules and isinstance(value, sys.modules["numpy"].int64):
+        return int(value)
     if isinstance(value, dict):
-        return {strings.to_text(key): _for_json(item) for key, item in ordering.mapping_in_order(value).items()}
-    if isinstance(value, (list, tuple)):
+        return {_for_json(key): _for_json(item) for key, item in ordering.mapping_in_order(value).items()}
+    if isinstance(value, list):
         return list(map(_for_json, value))
+    if isinstance(value, tuple):  # It may be a key.
+        return tuple(map(_for_json, value))
     return strings.to_text(value)
 
 

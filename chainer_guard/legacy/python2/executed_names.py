@@ -14,11 +14,16 @@ from . import scopes
 
 
 def find(function: ast.FunctionDef) -> set[str]:
-    """Return the words in the text of the function's `exec` statements, apart from its own variables."""
+    """Return the names that the function's `exec` statements may make, apart from its own variables.
+
+    Those are the words of a literal text. A computed text, as in `exec "h%d = x" % i`, may make any name.
+    """
     calls = [node for node in scopes.walk(function) if isinstance(node, ast.Call)]
     statements = [node for node in calls if last_name(node.func) == "__exec__"]
     literals = [node.value for each in statements for node in ast.walk(each) if isinstance(node, ast.Constant)]
     words = {word for text in literals if isinstance(text, str) for word in re.findall(r"\w+", text)}
+    if any(len(each.args) == 1 and not isinstance(each.args[0], ast.Constant) for each in statements):
+        words |= {node.id for node in scopes.walk(function) if isinstance(node, ast.Name)}
     return words - scopes.bound(function)
 
 

@@ -24,6 +24,8 @@ _NUMBERS_ITEMS = frozenset({"enumerate", "list", "zip"})
 _VIEWS = frozenset({"items", "iteritems", "iterkeys", "keys"})
 # The special methods that Python 3 passes over without an error, each with those that a ported class has beside it.
 _IGNORED_METHODS = {"__nonzero__": {"__bool__"}, "__cmp__": {"__eq__", "__lt__"}}
+# The functions of `random` that give other results from the same seed than in Python 2.
+_CHANGED_DRAWS = frozenset({"choice", "randint", "randrange", "sample", "shuffle"})
 _GIVES_FLOAT = frozenset({"float", "float32", "float64", "mean", "sqrt", "log", "exp", "time"})
 
 
@@ -34,7 +36,7 @@ def rewrite(source: Source) -> bool:
 
 
 class _OperationWatcher(ast.NodeTransformer):
-    """Puts a watched form beside each division, each call of `round`, and each set or dict that is numbered."""
+    """Puts a watched form beside each division, `round` and random draw, and each numbered set or dict."""
 
     def __init__(self, source: Source) -> None:
         self.flag_count = 0
@@ -43,6 +45,10 @@ class _OperationWatcher(ast.NodeTransformer):
         self._watches_division = "division" not in futures(source.tree)
         self._in_any_order: set[ast.AST] = set()
         self._watches_round = "round" not in scopes.bound(source.tree)
+        imports = (node for node in ast.walk(source.tree) if isinstance(node, ast.Import))
+        self._names_of_random = {
+            alias.asname or alias.name for node in imports for alias in node.names if alias.name == "random"
+        }
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
         if is_compiled(node):
@@ -86,12 +92,21 @@ class _OperationWatcher(ast.NodeTransformer):
         if node not in self._in_any_order:
             self._watch_order_in_call(node, name)
         is_round = self._watches_round and name == "round"
-        if is_round and len(node.args) == 1 and not node.keywords and not isinstance(node.args[0], ast.Starred):
-            number = node.args[0]
-            flag = self._new_flag()
-            watched = call(open_choices.watch_rounding, copy.deepcopy(number), ast.Constant(flag), at=number)
-            node.args[0] = _choice(flag, watched, number)
+        if is_round and len(node.args) == 1 and not node.keywords:
+            self._watch_first_argument(node, open_choices.watch_rounding)
+        elif isinstance(node.func, ast.Attribute) and getattr(node.func.value, "id", "") in self._names_of_random:
+            if node.func.attr == "seed":
+                self._watch_first_argument(node, open_choices.watch_seed)
+            elif node.func.attr in _CHANGED_DRAWS:
+                self._watch_first_argument(node, open_choices.watch_draw)
         return node
+
+    def _watch_first_argument(self, node: ast.Call, watch: Callable[..., object]) -> None:
+        if node.args and not isinstance(node.args[0], ast.Starred):
+            first = node.args[0]
+            flag = self._new_flag()
+            watched = call(watch, copy.deepcopy(first), ast.Constant(flag), at=first)
+            node.args[0] = _choice(flag, watched, first)
 
     def visit_For(self, node: ast.For) -> ast.AST:
         numbers_items = _numbers_items(node)

@@ -53,7 +53,9 @@ def _as_in_python_2(data: Any) -> Any:
     """Encode an array of text from a Python 2 file. There `numpy.array(["cat"])` held bytes, which h5py takes."""
     numpy = sys.modules["numpy"]
     if isinstance(data, numpy.ndarray) and data.dtype.kind == "U" and eras.of_caller().python == 2:
-        return numpy.char.encode(data, "utf-8", "surrogateescape")
+        encoded = numpy.char.encode(data, "utf-8", "surrogateescape")
+        width = data.itemsize // numpy.dtype("U1").itemsize
+        return encoded.astype(f"S{max(width, encoded.itemsize)}")
     return data
 
 

@@ -91,7 +91,19 @@ def array(stock: Function, /, *arguments: Any, **options: Any) -> Any:
         if made is None:
             raise
         note_repair(f"makes an array that today's NumPy refuses. It gets the {made.dtype} array that NumPy 1 made")
+    if arguments and _holds_encoded_words(made, arguments[0]):
+        return from_library(made)
     return writable(made) if arguments and is_from_pandas(arguments[0]) else made
+
+
+def _holds_encoded_words(made: Any, data: Any) -> bool:
+    """Return whether a Python 2 file has made an array such as `array(labels, "S10")`, whose items were text.
+
+    An array of single characters stays bytes, since scripts view it as numbers.
+    """
+    if not isinstance(data, (list, tuple)) or made.dtype.kind != "S" or made.itemsize == 1:
+        return False
+    return numpy.asarray(data).dtype.kind == "U" and eras.of_caller().python == 2
 
 
 def _old_array(data: Any, dtype: Any = None, *_: Any, copy: bool | None = None, **options: Any) -> Any:

@@ -8,6 +8,7 @@ import numpy
 from PIL import Image
 
 from .. import eras
+from ..python2.operators import round_away
 from ..reporting import note_repair
 from .arguments import Function, whole_first
 
@@ -68,6 +69,13 @@ def thumbnail(stock: Any, /, size: Any, resample: int = _BICUBIC, *arguments: An
         width, height = max(int(width * size[1] / height), 1), int(size[1])
     image.draft(None, (width, height))
     image.im, image._size, image.readonly = image.resize((width, height), resample).im, (width, height), 0
+
+
+def crop(stock: Function, /, box: Any = None) -> Any:
+    """Stand for `crop`. It rounds the corners with `round`, which in Python 2 took a half away from zero."""
+    if box is not None and eras.of_caller().python == 2:
+        box = tuple(int(round_away(float(edge))) for edge in box)
+    return stock(box)
 
 
 def convert(stock: Any, /, *arguments: Any, **options: Any) -> Any:
