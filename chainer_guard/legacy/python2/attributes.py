@@ -58,7 +58,11 @@ def _imported_late(address: str) -> Callable[..., object]:
 
 
 def _to_json(stock: Callable[..., object]) -> Callable[..., object]:
-    return lambda *arguments, encoding=None, **named: stock(*map(_for_json, arguments), **named)
+    def write(*arguments: object, encoding: object = None, **named: object) -> object:
+        named.setdefault("separators", (", ", ": "))  # With an indent, Python 3 drops the space after a comma.
+        return stock(*map(_for_json, arguments), **named)
+
+    return write
 
 
 def _for_json(value: object) -> object:
