@@ -71,6 +71,15 @@ def watch_draw(argument: Any, flag: str) -> Any:
     return argument
 
 
+def watch_parameters(link: Any, flag: str) -> Any:
+    """Return the link of `zip(link.params(), arrays)`. Chainer 1 kept its parts in the order of their keywords."""
+    difference = ""
+    if eras.of_caller().chainer < (2, 0):
+        difference = "goes by the order of a link's parameters. Python 2 may have had another, which saved arrays need"
+    _look(flag, difference)
+    return link
+
+
 def watch_method(name: str, flag: str) -> None:
     _look(flag, f"defines a class with {name}, which Python 3 ignores. Python 2 called it")
 

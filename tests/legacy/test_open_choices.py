@@ -46,14 +46,16 @@ def test_an_open_python_is_said_where_a_set_of_words_is_numbered(folder):
     assert "main.py:6 numbers a dict's words" in counted
 
 
-def test_an_open_python_is_said_at_an_old_special_method_and_a_seeded_draw(folder):
+def test_an_open_python_is_said_at_an_old_method_a_seeded_draw_and_paired_parameters(folder):
     lines = ["class Ported:", "  __nonzero__ = __bool__ = len", "class Node:", "  def __nonzero__(self): return False"]
     lines += ["import random", "random.randint(0, 9)", "random.seed(0)", "random.randint(0, 9)"]
+    lines += ["import chainer", "link = chainer.Link()", "zip(link.params(), link.params())", "zip([], link.params())"]
     folder.write("main.py", "\n".join(lines))
     folder.run("--chainer", 1, "main.py")
-    method, draw = (event["message"] for event in folder.events("warning"))
+    method, draw, order = (event["message"] for event in folder.events("warning"))
     assert "main.py:3 defines a class with __nonzero__" in method
     assert "main.py:8 draws from `random` after a seed" in draw
+    assert "main.py:12 goes by the order of a link's parameters" in order
 
 
 def test_an_open_python_is_said_where_a_loop_numbers_words_or_counts_tie(folder):

@@ -10,7 +10,7 @@ from __future__ import annotations
 import ast
 import copy
 import zlib
-from typing import Any, Callable
+from typing import Any, Callable, cast
 
 from ...core.source import helpers
 from ...core.source.helpers import call, helper_at, is_compiled
@@ -103,10 +103,7 @@ class _OperationWatcher(ast.NodeTransformer):
 
     def _watch_first_argument(self, node: ast.Call, watch: Callable[..., object]) -> None:
         if node.args and not isinstance(node.args[0], ast.Starred):
-            first = node.args[0]
-            flag = self._new_flag()
-            watched = call(watch, copy.deepcopy(first), ast.Constant(flag), at=first)
-            node.args[0] = _choice(flag, watched, first)
+            node.args[0] = self._watched(node.args[0], watch)
 
     def visit_For(self, node: ast.For) -> ast.AST:
         numbers_items = _numbers_items(node)
@@ -116,7 +113,11 @@ class _OperationWatcher(ast.NodeTransformer):
         return node
 
     def _watch_order_in_call(self, node: ast.Call, name: str) -> None:
-        if name in _NUMBERS_ITEMS and node.args:
+        walks = [each.func for each in node.args if isinstance(each, ast.Call) and _walks_parameters(each)]
+        if name in ("enumerate", "zip") and len(walks) == 1:  # Two models pair off in any order.
+            walk = cast(ast.Attribute, walks[0])
+            walk.value = self._watched(walk.value, open_choices.watch_parameters)
+        elif name in _NUMBERS_ITEMS and node.args:
             node.args[0] = self._watch_order(node.args[0], open_choices.watch_numbering)
         elif name == "sorted" and node.args and any(map(_sorts_by_count, node.keywords)):
             node.args[0] = self._watch_order(node.args[0], open_choices.watch_ranking)
@@ -134,9 +135,13 @@ class _OperationWatcher(ast.NodeTransformer):
             else:
                 items.func.value = self._watch_order(items.func.value, watch)
         elif _may_be_unordered(items):
-            flag = self._new_flag()
-            return _choice(flag, call(watch, copy.deepcopy(items), ast.Constant(flag), at=items), items)
+            return self._watched(items, watch)
         return items
+
+    def _watched(self, value: ast.expr, watch: Callable[..., object]) -> ast.expr:
+        """Return an expression that passes the value through `watch`, until its flag is lowered."""
+        flag = self._new_flag()
+        return _choice(flag, call(watch, copy.deepcopy(value), ast.Constant(flag), at=value), value)
 
     def _may_divide_ints(self, operator: ast.operator, *operands: ast.expr) -> bool:
         return self._watches_division and isinstance(operator, ast.Div) and not any(map(_is_no_int, operands))
@@ -148,6 +153,10 @@ class _OperationWatcher(ast.NodeTransformer):
 
 def _choice(flag: str, watched: ast.expr, plain: ast.expr) -> ast.expr:
     return ast.copy_location(ast.IfExp(helpers.flag(flag), watched, plain), plain)
+
+
+def _walks_parameters(node: ast.Call) -> bool:
+    return isinstance(node.func, ast.Attribute) and node.func.attr in ("params", "namedparams")
 
 
 def _may_be_unordered(node: ast.expr) -> bool:
