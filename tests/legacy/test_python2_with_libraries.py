@@ -1,5 +1,11 @@
 """Python 2's meanings hold beside objects that compute their attributes."""
 
+import pytest
+
+CROP = """
+from PIL import Image
+assert Image.new("L", (9, 9)).crop((0.5, 1.5, 5.5, 6.6)).size == (5, 5)
+"""
 SCRIPT = """
 import chainer, numpy
 
@@ -22,9 +28,6 @@ with h5py.File("words.h5", "w") as file:
 import json
 assert json.dumps({numpy.int64(1): [numpy.arange(3).sum()]}) == '{"1": [3]}'
 
-from PIL import Image
-assert Image.new("L", (9, 9)).crop((0.5, 1.5, 5.5, 6.6)).size == (5, 5)
-
 def unrolled():
     for i in range(2):
         exec "h%d = i + 1" % i
@@ -36,3 +39,9 @@ assert unrolled() == 3
 def test_a_type_check_compares_text_and_hasattr_takes_any_error(folder):
     folder.write("main.py", SCRIPT)
     assert folder.run("--chainer", "1.19", "main.py").stdout == "(2,) False True\n"
+
+
+def test_crop_rounds_a_half_up(folder):
+    pytest.importorskip("PIL")
+    folder.write("main.py", CROP)
+    folder.run("--python", 2, "main.py")

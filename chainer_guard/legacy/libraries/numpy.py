@@ -13,6 +13,7 @@ _INTS = "Pass ints, not floats."
 _RAGGED = "Pass dtype=object for sequences of different lengths."
 _MIXING = "add arctan2 clip divide fmax fmin hypot maximum minimum mod multiply power subtract true_divide where"
 _MIXING += " equal greater greater_equal less less_equal not_equal"
+_TEXT = 'Pass dtype=str, not "S", for text.'
 _TIES = "Expect equal values in another order."
 _FOURIER = "fft fft2 fftn hfft ifft ifft2 ifftn ihfft irfft irfft2 irfftn rfft rfft2 rfftn"
 _MATH = "ceil cos exp fabs floor isfinite isinf isnan log log10 log2 pow sin sqrt tanh"
@@ -53,11 +54,16 @@ ROWS = [
     *_1_24.renamed("numpy", "builtins", unicode="str"),
     *_1_24.renamed("numpy", "numpy", typeDict="sctypeDict"),
     *_1_24.calls("numpy", "array asanyarray asarray", f"{_OURS}:array", _RAGGED),
+    *(
+        row._replace(until="1.24")
+        for row in Release("NumPy", "1.17").calls("numpy", "array asanyarray asarray", f"{_OURS}:array", _TEXT)
+    ),
     *_1_24.calls("numpy", "append copy ndim repeat shape size", f"{_OURS}:of_ragged", _RAGGED),
     _1_24.call("numpy:concatenate", f"{_OURS}:concatenate", _RAGGED),
     _1_24.call("numpy:save", f"{_OURS}:save", _RAGGED),
     *_1_24.calls("numpy", "savez savez_compressed", f"{_OURS}:save_several", _RAGGED),
-    Release("NumPy", "1.14").call("numpy:genfromtxt", f"{_OURS}:read_table", 'Pass dtype=str, not "S", for text.'),
+    Release("NumPy", "1.14").call("numpy:genfromtxt", f"{_OURS}:read_table", _TEXT),
+    Release("NumPy", "1.14").call("numpy:loadtxt", f"{_OURS}:read_table", _TEXT)._replace(until="1.23"),
     *_1_24.calls("numpy", "column_stack dstack hstack stack vstack", f"{_OURS}:stack", "Pass a list."),
     *(
         _1_24.call(f"numpy:{name}", f"{_OURS}:histogram", "Pass density.", "normed")
