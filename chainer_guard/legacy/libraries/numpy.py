@@ -14,6 +14,7 @@ _RAGGED = "Pass dtype=object for sequences of different lengths."
 _MIXING = "add arctan2 clip divide fmax fmin hypot maximum minimum mod multiply power subtract true_divide where"
 _MIXING += " equal greater greater_equal less less_equal not_equal"
 _TEXT = 'Pass dtype=str, not "S", for text.'
+_NAMED = "Read the arrays by name. Python 2 stored them in another order."
 _TIES = "Expect equal values in another order."
 _FOURIER = "fft fft2 fftn hfft ifft ifft2 ifftn ihfft irfft irfft2 irfftn rfft rfft2 rfftn"
 _MATH = "ceil cos exp fabs floor isfinite isinf isnan log log10 log2 pow sin sqrt tanh"
@@ -62,6 +63,10 @@ ROWS = [
     _1_24.call("numpy:concatenate", f"{_OURS}:concatenate", _RAGGED),
     _1_24.call("numpy:save", f"{_OURS}:save", _RAGGED),
     *_1_24.calls("numpy", "savez savez_compressed", f"{_OURS}:save_several", _RAGGED),
+    *(
+        row._replace(until="1.24")
+        for row in Release("NumPy", "1.17").calls("numpy", "savez savez_compressed", f"{_OURS}:save_several", _NAMED)
+    ),
     Release("NumPy", "1.14").call("numpy:genfromtxt", f"{_OURS}:read_table", _TEXT),
     Release("NumPy", "1.14").call("numpy:loadtxt", f"{_OURS}:read_table", _TEXT)._replace(until="1.23"),
     *_1_24.calls("numpy", "column_stack dstack hstack stack vstack", f"{_OURS}:stack", "Pass a list."),
