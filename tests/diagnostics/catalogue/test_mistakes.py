@@ -108,6 +108,7 @@ MISTAKES = {
     "features": (lambda: L.Linear(3, 2)(ones(4, 5)), "axis 1 of the input is 5, but should be 3"),
     "float64": (lambda: L.Linear(3, 2)(ones(4, 3, dtype="i")), "is a signed integer, but should be a float"),
     "mixed-floats": (lambda: F.mean_squared_error(ones(2), ones(2, dtype="d")), "astype(numpy.float32)"),
+    "no-array": (lambda: F.sum(0), "neither an array nor a Variable"),
     "float-labels": (lambda: F.softmax_cross_entropy(ones(4, 2), ones(4)), "astype(numpy.int32)"),
     "float-ids": (lambda: L.EmbedID(3, 2)(ones(4)), "astype(numpy.int32)"),
     "one-hot": (lambda: F.softmax_cross_entropy(ones(4, 2), ones(4, 2, dtype="i")), "argmax"),
@@ -230,6 +231,12 @@ def test_none_for_a_number_is_not_blamed_on_bytes():
     with pytest.raises(TypeError) as caught:
         np.array([None], "i")
     assert "bytes" not in diagnose_exception(caught.value).summary
+
+
+def test_an_input_that_is_no_array_is_not_blamed_on_a_missing_gpu():
+    with pytest.raises(TypeError) as caught:
+        F.sum(0)
+    assert "neither an array nor a Variable" in first_advice(record_fault(caught.value))
 
 
 def test_where_it_was_raised_can_tell():
