@@ -15,7 +15,7 @@ from typing import Any, Callable, NamedTuple
 
 from ..core import hash_order
 from ..core.patches import Patch, wrap
-from ..core.source import helpers
+from ..core.source import helpers, ownership
 from . import eras, reporting
 from .arrays import promotion
 from .eras import Age, Release
@@ -176,7 +176,20 @@ def install() -> None:
         wrap(f"chainer.links:{change.name}.__init__", functools.partial(_watching_link, change))
         for change in _LINK_CHANGES
     ]
+    parts.append(wrap("chainer.optimizer_hooks:GradientNoise.__init__", _watching_noise))
     Patch("open-choices", True, parts).install()
+
+
+def _watching_noise(init: Callable[..., None]) -> Callable[..., None]:
+    def __init__(hook: object, *arguments: Any, **options: Any) -> None:
+        era = eras.of_caller()
+        callers = ownership.own_frames(sys._getframe(1))
+        if callers and era.is_python_open and era.chainer < (2, 0):
+            difference = "draws noise in the order of the parameters. Python 2 may have had another"
+            reporting.say_at_line("open Python", f"{difference}, {_SET_THE_PYTHON}", frame=callers[-1])
+        init(hook, *arguments, **options)
+
+    return __init__
 
 
 def _watching_link(change: _LinkChange, init: Callable[..., None]) -> Callable[..., None]:

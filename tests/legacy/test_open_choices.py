@@ -58,6 +58,14 @@ def test_an_open_python_is_said_at_an_old_method_a_seeded_draw_and_paired_parame
     assert "main.py:12 goes by the order of a link's parameters" in order
 
 
+def test_an_open_python_is_said_where_the_order_of_parameters_reaches_a_list_or_the_noise(folder):
+    folder.write("main.py", "import chainer\nlist(chainer.Link().params())\nchainer.optimizer.GradientNoise(0.1)")
+    folder.run("--chainer", 1, "main.py")
+    listed, noise = (event["message"] for event in folder.events("warning"))
+    assert "main.py:2 goes by the order of a link's parameters" in listed
+    assert "main.py:3 draws noise in the order of the parameters" in noise
+
+
 def test_an_open_python_is_said_where_a_loop_numbers_words_or_counts_tie(folder):
     text = """
         import collections

@@ -114,7 +114,7 @@ class _OperationWatcher(ast.NodeTransformer):
 
     def _watch_order_in_call(self, node: ast.Call, name: str) -> None:
         walks = [each.func for each in node.args if isinstance(each, ast.Call) and _walks_parameters(each)]
-        if name in ("enumerate", "zip") and len(walks) == 1:  # Two models pair off in any order.
+        if name in _NUMBERS_ITEMS and len(walks) == 1:  # Two models pair off in any order.
             walk = cast(ast.Attribute, walks[0])
             walk.value = self._watched(walk.value, open_choices.watch_parameters)
         elif name in _NUMBERS_ITEMS and node.args:
