@@ -127,6 +127,19 @@ def _link_to_gpu(link: chainer.Link, device: int | None = None) -> chainer.Link:
     return link
 
 
+def _leaving_the_gpu(stock: Stock) -> Stock:
+    """Make a link's weights count as being on the host again after its `to_cpu`."""
+
+    def to_cpu(link: chainer.Link) -> Any:
+        if isinstance(link, chainer.Link):
+            for parameter in link.params():
+                residence.parameters_on_gpu.pop(id(parameter), None)
+                residence.put_on_host(parameter.array)
+        return stock(link)
+
+    return to_cpu
+
+
 def _adopt_gpu_methods(cls: type) -> None:
     """Run a class's method for the GPU on the CPU, if the class has written none for the CPU.
 
@@ -195,6 +208,7 @@ def patches() -> list[Patch]:
         _instead("chainer:Variable.to_gpu", _variable_to_gpu),
         _instead("chainer:Parameter.to_gpu", _variable_to_gpu),
         wrap("chainer.backend:CpuDevice.send_array", _sending_as_to_a_gpu),
+        wrap("chainer:DeviceResident.to_cpu", _leaving_the_gpu),
         wrap("chainer:Parameter.initialize", _initializing_in_place),
         wrap("chainer:FunctionNode.apply", _computing_in_place),
         *(

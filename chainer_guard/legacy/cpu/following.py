@@ -16,7 +16,7 @@ from ...core.source import names
 from ...core.source.helpers import call, helper_at, is_compiled
 from ...core.source.source import Source
 from ..python2 import operators
-from . import residence
+from . import named_xp, residence
 
 _OPERATORS: dict[type, str] = {
     ast.Add: "add",
@@ -52,7 +52,7 @@ _MAX_DEPTH = 40
 
 def rewrite(source: Source) -> bool:
     """Run this after all other passes, which go by the shape of the expressions as they were written."""
-    follower = _Follower()
+    follower = _Follower(source.tree)
     follower.visit(source.tree)
     return follower.has_changed
 
@@ -60,8 +60,9 @@ def rewrite(source: Source) -> bool:
 class _Follower(ast.NodeTransformer):
     """Puts the helpers into one module."""
 
-    def __init__(self) -> None:
+    def __init__(self, module: ast.Module) -> None:
         self.has_changed = False
+        self._calls_of_named_module = set(named_xp.calls_of_named_module(module))
         self._depth = 0
         # Whether `xp` is some array's module in the current function, rather than the one that the model uses.
         self._is_xp_of_array = False
@@ -109,7 +110,7 @@ class _Follower(ast.NodeTransformer):
         if not (is_operator or is_of_xp or is_of_python):
             return node
         helper = residence.computing
-        if is_of_xp and not self._is_xp_of_array:
+        if is_of_xp and not self._is_xp_of_array and node not in self._calls_of_named_module:
             helper = residence.computing_with_xp
         prepared = self._call(helper, node.func, *node.args, at=node)
         prepared.keywords = node.keywords

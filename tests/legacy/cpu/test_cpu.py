@@ -81,6 +81,17 @@ for array in (*made, lazy.W.data, lazy.b.data, lazy.W.grad, output.data):
     host = array.get()
     assert not np.shares_memory(xp.asarray(host), host)
 
+def on_host(array):
+    xp = np
+    return xp.asarray(array), xp.zeros(2)
+def on_device_of(link, array):
+    xp = link.xp
+    return xp.asarray(array)
+same, zeros = on_host(batch)
+assert same is batch and xp.asarray(zeros) is not zeros and on_device_of(lazy, batch) is not batch
+assert lazy.to_cpu().xp.asarray(batch) is batch and xp.asarray(lazy.W.data) is not lazy.W.data
+lazy.to_gpu()
+
 generator = pickle.loads(pickle.dumps(xp.random.RandomState(1)))
 draws = [lazy.xp.random.randn(2, dtype="f"), generator.rand(2, dtype="f"), generator.normal(0, 1, 2, "f")]
 assert {each.dtype.char for each in draws} == {"f"} and type(np.random.rand()) is float
