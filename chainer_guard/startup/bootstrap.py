@@ -29,17 +29,18 @@ from ..core.rundir.paths import RunPaths
 from ..core.source import launching, notebooks, ownership, shell
 from ..legacy import cpu
 from ..recovery.replay import entropy
-from . import determinism, guarded_classes, inheriting, repairs, uncaught, unguarded
+from . import determinism, guarded_classes, inheriting, one_liners, repairs, uncaught, unguarded
 
 _RANK = ("OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID")
 _until_exit = contextlib.ExitStack()
 
 
 def start() -> None:
+    program = os.environ.pop(shell.PROGRAM_VARIABLE, "")
     if sys.argv[0] == "-c":
-        from . import one_liners
-
-        one_liners.prepare(_own_arguments())
+        one_liners.prepare(_own_arguments(), program)
+    elif program and sys.argv[0] in ("", "-"):
+        one_liners.prepare_standard_input(program)
     config = ChildConfig.received()
     # The first Python to come is the script's. Those that inherit its pid are its workers and subprocesses.
     os.environ[SCRIPT_PID] = os.environ.get(SCRIPT_PID) or str(os.getpid())
@@ -121,16 +122,17 @@ def _start_as_child(job: ChildConfig) -> int | None:
     is no child.
     """
     arguments = _own_arguments()
-    if job.launched or is_mpi_rank() or not launching.runs_the_project(arguments, os.curdir):
+    written = one_liners.as_written(arguments)
+    if job.launched or is_mpi_rank() or not launching.runs_the_project(written, os.curdir):
         return None
     if job.is_training():  # What a step or an extension starts is part of that training, and is redone with it.
         return None
-    words = shell.without_python_options(arguments)
-    if launching.needs_supervisor(arguments, os.curdir):
+    words = shell.without_python_options(written)
+    if launching.needs_supervisor(written, os.curdir):
         from ..recovery.supervisor import child
 
         repairs.choose_for_child(words)
-        child.become_supervisor(job, arguments, repairs.settle)
+        child.become_supervisor(job, arguments, words, repairs.settle)
     from ..recovery.supervisor import naming
 
     try:

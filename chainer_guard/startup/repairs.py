@@ -15,13 +15,15 @@ from typing import Any, Sequence
 from .._errors import GuardError
 from ..core import hooks
 from ..core.rundir import journal
-from ..core.source import loading
+from ..core.source import loading, shell
 from ..core.source.source import Source
 from ..legacy import reviving
 from ..legacy.eras import Age, Era, ProjectEras, Release, subject_of
 from . import shadowing
 
 _VARIABLE = "CHAINER_GUARD_REPAIRS"
+# Holds the decision for a shell job's first Python 2 script, in the same form. The job's `python -c` follows it.
+_PYTHON_2_VARIABLE = "CHAINER_GUARD_PYTHON_2_REPAIRS"
 
 
 def choose(words: Sequence[str], python: int | None, chainer: Release | None) -> None:
@@ -43,7 +45,37 @@ def choose(words: Sequence[str], python: int | None, chainer: Release | None) ->
 
 def pass_flags_on(script: str, python: int | None, chainer: Release | None) -> None:
     """Leave the flags for the Pythons that a shell script starts. Each of them decides the rest for itself."""
+    from ..legacy.project import project
+
+    commands = shell.python_commands(script)
+    # In a job that has both `python` and `python2`, only the former's scripts show what `python` was.
+    commands = [command for command in commands if command.program == "python"] or commands
+    scripts = {subject_of(command.words): command.words for command in commands}
+    for words in scripts.values():
+        try:
+            found = project.survey(words, python, chainer)
+        except Exception:  # The script may not exist yet. If the job comes to it, its own Python says what is wrong.
+            continue
+        if found.decision.era.python == 2:
+            _hand_on(python, chainer, str(found.graph.folder), found.decision, found.graph.added_folders)
+            os.environ[_PYTHON_2_VARIABLE] = os.environ[_VARIABLE]
+            break
     _hand_on(python, chainer, os.path.dirname(os.path.realpath(script)), _from_flags([script], python, chainer))
+
+
+def is_python_2_project() -> bool:
+    """Return whether the script that has started this Python is Python 2, or is a shell job with such a script."""
+    return _PYTHON_2_VARIABLE in os.environ or _inherits_python_2()
+
+
+def choose_for_python_2_code() -> None:
+    """Have the modules that Python 2 code after `-c` imports mean what they do in the job's scripts."""
+    if _PYTHON_2_VARIABLE in os.environ and not _inherits_python_2():
+        os.environ[_VARIABLE] = os.environ[_PYTHON_2_VARIABLE]
+
+
+def _inherits_python_2() -> bool:
+    return ProjectEras.from_json(_inherited()["decision"]).era.python == 2
 
 
 def choose_for_child(words: Sequence[str]) -> None:

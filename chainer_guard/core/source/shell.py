@@ -15,6 +15,8 @@ from typing import Iterator, NamedTuple, Sequence
 SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh")
 _SUFFIXES = (".sh", ".bash", ".zsh", ".sbatch", ".slurm")
 PYTHON = re.compile(r"python[\d.]*")
+# Tells a job's Python the name by which it was started, such as "python2".
+PROGRAM_VARIABLE = "CHAINER_GUARD_PYTHON_NAME"
 _ASSIGNMENT = re.compile(r"(\w+)=(.*)", re.DOTALL)
 _VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)(?::?[-=]([^}]*))?\}")
 # The usual ways to ask for the script's own folder, such as `$(dirname "$0")` and `$(cd $(dirname $0) && pwd)`.
@@ -31,6 +33,8 @@ class PythonCommand(NamedTuple):
     line: int
     folder: Path
     """The working directory."""
+    program: str = ""
+    """The name of the Python, such as "python2". It is empty for a script that is started by itself."""
 
 
 def is_shell_script(path: str | os.PathLike[str]) -> bool:
@@ -145,7 +149,8 @@ class _ShellReader:
         # Python may follow a wrapper, such as `nohup`, `time` or `srun`.
         for index, word in enumerate(words):
             if PYTHON.fullmatch(os.path.basename(word)):
-                yield from self._python(without_python_options(words[index + 1 :]), line)
+                for command in self._python(without_python_options(words[index + 1 :]), line):
+                    yield command._replace(program=os.path.basename(word))
                 return
         if words[0] in (*SHELLS, "source", ".", "exec", "nohup", "time") and words[1:]:
             words = words[1:]

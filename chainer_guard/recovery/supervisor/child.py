@@ -194,9 +194,14 @@ class ChildSupervisor(Supervisor):
         return self._is_guarding() and ending.outcome == "failed" and bool(totals.faults) and not is_probe
 
 
-def become_supervisor(job: ChildConfig, arguments: list[str], settle_releases: SettleReleases) -> None:
-    """Supervise `python ARGUMENTS`, and never return. If the child can't have a directory, say so and return."""
-    options = RunOptions.for_child(job, arguments, settle_releases)
+def become_supervisor(
+    job: ChildConfig, arguments: list[str], words: list[str], settle_releases: SettleReleases
+) -> None:
+    """Supervise `python ARGUMENTS`, and never return. If the child can't have a directory, say so and return.
+
+    `words` are the script and its arguments as the job wrote them, by which the child is named.
+    """
+    options = RunOptions.for_child(job, arguments, settle_releases)._replace(words=tuple(words))
     try:
         supervisor = ChildSupervisor(options, ChildRun(options, job), job)
     except (GuardError, OSError) as error:

@@ -47,6 +47,7 @@ case ":$PYTHONPATH:" in
 *:{startup}:*) ;;
 *) export PYTHONPATH={startup}${{PYTHONPATH:+":$PYTHONPATH"}} ;;
 esac
+export {variable}="${{0##*/}}"
 exec {python} "$@"
 """
 
@@ -224,7 +225,9 @@ def _explaining_failure(directory: Path) -> Iterator[None]:
 def _write_pythons(programs: Path, names: Sequence[str]) -> str:
     """Give this Python other names, and return the PATH on which they come first."""
     programs.mkdir(parents=True, exist_ok=True)
-    text = _PYTHON.format(startup=shlex.quote(STARTUP_FOLDER), python=shlex.quote(sys.executable))
+    text = _PYTHON.format(
+        startup=shlex.quote(STARTUP_FOLDER), python=shlex.quote(sys.executable), variable=shell.PROGRAM_VARIABLE
+    )
     for name in names:
         _write_program(programs / name, text)
     return os.pathsep.join([str(programs), *os.get_exec_path()])

@@ -300,6 +300,15 @@ def test_a_job_in_python_2_starts_the_guard_s_python_by_its_old_name(folder):
     assert folder.run("job.py").stdout.split() == ["3", "4", "7", "0"]
 
 
+@pytest.mark.slow
+def test_a_shell_job_s_own_python_code_has_its_project_s_meaning(folder):
+    folder.write("tool.py", "print 7 / 2")
+    lines = ["python tool.py", 'python -c "print(9 / 2)"', 'python3 -c "print(9 / 2)"', "echo 'print(5 / 2)' | python"]
+    lines.append("""python -c 'print(f"{9 / 2}")'""")
+    folder.write("job.sh", "\n".join(lines))
+    assert folder.run("job.sh").stdout.split() == ["3", "4", "4.5", "2", "4.5"]
+
+
 ONE_FOLDER = """
 import glob, hashlib, shutil, subprocess, sys
 assert "shutil.move" in {keep!r} or not glob.glob("res*/*.npz")
