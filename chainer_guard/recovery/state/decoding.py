@@ -16,6 +16,7 @@ import chainer
 import numpy
 
 from ..._errors import CheckpointError
+from ...core.source.ownership import is_stock
 from ...core.strings import ByteString
 from ..checkpoint import constants, nodes
 from ..checkpoint.nodes import Node, child_path, kind_of
@@ -143,7 +144,9 @@ class Decoder(Plan):
 
     def _field(self, node: Node, now: Any, path: str) -> Any:
         if self.edits.script_wins(path, node):
-            self.edits.note(path)
+            # An earlier release didn't look into some of Chainer's objects, so their outlines differ without an edit.
+            if not (kind_of(node) == "opaque" and is_stock(type(now))):
+                self.edits.note(path)
             return now
         try:
             value = self.decode(node, now, path)

@@ -139,7 +139,8 @@ class Encoder:
         cls = type(value)
         if cls in _NUMBERS:
             return self._id_or_number(value) if may_be_id(value) else value
-        kind = rules_for(cls).kind
+        rules = rules_for(cls)
+        kind = rules.kind
         if kind == "forced":
             kind = "object"
             value = value.value
@@ -148,9 +149,10 @@ class Encoder:
         if path.count("/") > _MAX_DEPTH:
             self._name_unsaved(f"{'/'.join(path.split('/')[:4])} is nested too deeply to be saved whole")
             return OPAQUE
-        if issubclass(cls, chainer.Reporter) and not (self.surveying or self.setup.originals.path_of(value)):
-            # It knows its observers by their ids, so only the script can make it again.
-            return {"t": "left"} if is_scope(path.rpartition("/")[0]) else dict(OPAQUE)
+        if rules.is_only_filled:
+            if not (self.surveying or self.setup.originals.path_of(value)):
+                return {"t": "left"} if is_scope(path.rpartition("/")[0]) else dict(OPAQUE)
+            kind = "object"
         key = id(value)
         if key in self.packer.numbers:
             return {"t": "item", "number": self.packer.numbers[key]}

@@ -23,6 +23,7 @@ import enum
 import functools
 import gc
 import io
+import optparse
 import random
 import re
 import sys
@@ -85,6 +86,7 @@ _KINDS_BY_CLASS: dict[type, str] = {
     Forced: "forced",
     types.SimpleNamespace: "object",
     argparse.Namespace: "object",
+    optparse.Values: "object",
 }
 # The first row that fits counts.
 _KINDS_BY_BASE: tuple[tuple[Any, str], ...] = (
@@ -106,6 +108,7 @@ _STATEFUL = (
     chainer.Optimizer,
     chainer.UpdateRule,
     chainer.optimizer.Hyperparameter,
+    chainer.Distribution,
     chainer.Initializer,
     chainer.LinkHook,
     chainer.Reporter,
@@ -131,7 +134,7 @@ _HANDLES = re.compile(
 # The parts of Chainer whose objects are such handles, or last for one step. Its other objects are saved or compared.
 _CHAINERS_HANDLES = re.compile(
     r"chainer\.(_?backends?|_runtime_info|computational_graph|configuration|dataset\.convert|datasets\.pickle_dataset"
-    r"|device_resident|distributions?|functions?|function_hooks?|graph_optimizations|iterators|link_hook|reporter"
+    r"|device_resident|functions?|function_hooks?|graph_optimizations|iterators|link_hook|reporter"
     r"|serializers?|training|utils\.type_check|variable)\b"
 )
 _ALSO_INCIDENTAL = (
@@ -145,6 +148,10 @@ _ALSO_INCIDENTAL = (
     types.TracebackType,
     types.FrameType,
 )
+# The script's own instances of these are saved by their attributes, but a restore can't make another. A Reporter, for
+# one, knows its observers by their ids.
+_ONLY_FILLED = (chainer.Reporter,)
+_ONLY_FILLED_IF_STOCK = (chainer.FunctionNode, chainer.Function, chainer.FunctionHook)
 _CSV_WRITER = type(csv.writer(io.StringIO()))
 _WITH_NATIVE_CONTENTS = (array.array, bytearray, io.BytesIO, io.StringIO, int, float, str, bytes, tuple)
 # The Python objects of these packages are shells around native ones, or have kinds of their own.
@@ -215,6 +222,8 @@ class Rules(NamedTuple):
     may_be_data: bool
     """Whether it is a class of the user's that has no part in Chainer, such as the node of a tree."""
     is_handle: bool
+    is_only_filled: bool
+    """Whether a restore can fill an instance, but can't make one."""
     container_base: type | None
 
 
@@ -243,6 +252,7 @@ def _work_out(cls: type) -> Rules:
         prefetches=_MULTIPROCESS in bases or _MULTITHREAD in bases,
         may_be_data=is_users(cls) and not issubclass(cls, (chainer.Link, *_STATEFUL)),
         is_handle=_is_handle(cls),
+        is_only_filled=issubclass(cls, _ONLY_FILLED) or (issubclass(cls, _ONLY_FILLED_IF_STOCK) and is_stock(cls)),
         container_base=_container_base(cls),
     )
 

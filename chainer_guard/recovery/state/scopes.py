@@ -25,6 +25,8 @@ SCRIPT = "script"
 _NOT_ENTERED = (chainer.Variable, chainer.UpdateRule, chainer.training.Trainer)
 # Plain methods are saved like any other attribute, since a script may replace one: `Net.__call__ = quantized`.
 _FIXED_IN_A_CLASS = (staticmethod, classmethod, property, type)
+# The function inside one of these is saved under a name such as "schedule staticmethod".
+_METHOD_WRAPPERS: dict[str, Any] = {"staticmethod": staticmethod, "classmethod": classmethod}
 _CHANGED_IN_PLACE = ("sequence", "dict", "array")
 # Descriptors for slots and for the fields of native classes.
 _DESCRIPTORS = (types.MemberDescriptorType, types.GetSetDescriptorType)
@@ -59,7 +61,7 @@ class Scope(NamedTuple):
             self.write(changed)
 
     def _is_state(self, name: str, value: Any) -> bool:
-        if type(value) in ATOMS or caches.remembers_draws(value):
+        if type(value) in ATOMS or caches.remembers_draws(value) or rules_for(type(value)).is_only_filled:
             return True
         if _is_unsavable(value):
             return not is_incidental(value) and self.is_needed(name)
@@ -271,16 +273,28 @@ def _frame_running(namespace: dict[str, Any]) -> types.FrameType | None:
 
 def _class_scopes(cls: type) -> dict[str, Scope]:
     def read() -> dict[str, Any]:
-        members = vars(cls).items()
-        return {name: value for name, value in members if not isinstance(value, (*_FIXED_IN_A_CLASS, *_DESCRIPTORS))}
+        values = {}
+        for name, value in list(vars(cls).items()):
+            if type(value) in _METHOD_WRAPPERS.values():
+                values[f"{name} {type(value).__name__}"] = value.__func__
+            elif not isinstance(value, (*_FIXED_IN_A_CLASS, *_DESCRIPTORS)):
+                values[name] = value
+        return values
 
     def write(values: dict[str, Any]) -> None:
-        for name, value in values.items():
-            type.__setattr__(cls, name, value)
+        for key, value in values.items():
+            name, _, wrapper = key.rpartition(" ")
+            if wrapper in _METHOD_WRAPPERS and name:
+                type.__setattr__(cls, name, _METHOD_WRAPPERS[wrapper](value))
+            else:
+                type.__setattr__(cls, key, value)
+
+    def delete(key: str) -> None:
+        type.__delattr__(cls, key if key in vars(cls) else key.rpartition(" ")[0])
 
     if issubclass(cls, (tuple, enum.Enum)):
         return {}
-    return {"class": Scope(read, write, functools.partial(type.__delattr__, cls))}
+    return {"class": Scope(read, write, delete)}
 
 
 def _function_scopes(function: Any) -> dict[str, Scope]:

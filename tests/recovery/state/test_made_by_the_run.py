@@ -4,6 +4,7 @@ import argparse
 import copy
 import functools
 import logging
+import optparse
 import threading
 
 from chainer_guard import CheckpointError
@@ -264,3 +265,47 @@ def test_a_reporter_keeps_its_observation_and_its_observers(tmp_path):
     _, now = restarted(tmp_path, make, run)
     now.reporter.report({"accuracy": 1}, now.model)
     assert now.reporter.observation == {"main/loss": 2, "main/accuracy": 1}
+
+
+def test_the_scripts_instances_of_chainers_functions_and_hooks_keep_their_attributes(tmp_path):
+    def make():
+        return {"drop": F.noise.dropout.Dropout(0.1), "timer": chainer.function_hooks.TimerHook(), "last": None}
+
+    def run(v):
+        v.drop.dropout_ratio = 0.5
+        with v.timer:
+            v.drop.apply((X,))
+            v.last = F.relu(chainer.Variable(X)).creator
+
+    then, now = restarted(tmp_path, make, run)
+    assert now.drop.dropout_ratio == 0.5
+    assert now.drop.mask.tobytes() == then.drop.mask.tobytes()
+    assert now.timer.call_history == then.timer.call_history != []
+
+
+def test_an_initializer_that_an_earlier_release_left_out_is_no_edit(tmp_path):
+    def make(init):
+        model = net()
+        model.init = init
+        return Script(model=model)
+
+    path = make(object()).save(tmp_path)  # It gives the node that an initializer had.
+    restore = make(chainer.initializers.HeNormal()).plan(path)
+    restore.apply()
+    assert restore.edits.notes == {}
+
+
+def test_distributions_and_the_options_of_optparse_are_saved(tmp_path):
+    def normal(mean):
+        return chainer.distributions.Normal(np.full(2, mean, "f"), np.ones(2, "f"))
+
+    def make():
+        return {"prior": normal(0), "posterior": normal(0), "options": optparse.Values({"rate": 1})}
+
+    def run(v):
+        v.prior.loc.array[...] += 1
+        v.posterior = normal(2)
+        v.options.rate = 3
+
+    _, now = restarted(tmp_path, make, run)
+    assert [now.prior.mean.array[0], now.posterior.mean.array[0], now.options.rate] == [1, 2, 3]

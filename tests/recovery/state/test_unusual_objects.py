@@ -229,6 +229,24 @@ def test_what_the_run_sets_on_the_trainer_and_its_triggers(tmp_path):
     assert_exact(tmp_path, lambda trainer: trainer.extend(slow_down, trigger=(2, "iteration")))
 
 
+def test_replaced_static_and_class_methods(tmp_path):
+    def equip(trainer):
+        class Schedule:
+            factor = staticmethod(lambda: 1.0)
+            shift = classmethod(lambda cls: 0.0)
+
+        def shrink(trainer):
+            weights = next(trainer.updater.get_optimizer("main").target.params()).array
+            weights[...] = weights * Schedule().factor() + Schedule.shift()
+            if trainer.updater.iteration == 2:
+                Schedule.factor = staticmethod(lambda: 0.5)
+                Schedule.shift = classmethod(lambda cls: 0.1)
+
+        trainer.extend(shrink)
+
+    assert_exact(tmp_path, equip)
+
+
 def test_what_the_run_replaces_in_a_trainer(tmp_path):
     def shrink(trainer):
         next(trainer.updater.get_optimizer("main").target.params()).array[...] *= 0.5
