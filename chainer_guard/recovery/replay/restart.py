@@ -492,8 +492,10 @@ class Restart(outputs.Tracker):
                 self._begin(iteration)
                 return
             moment = self._moment_to_resume(recorded, iteration, moving.translated(saved, self.ledger))
-            if moment and recorded.beginning and moment.input_position != recorded.beginning.input_position:
-                self.stdin.move_to(moment.input_position)
+            if moment is not None:
+                has_read = recorded.beginning and moment.input_position != recorded.beginning.input_position
+                if has_read or not self.is_edited:  # An edited set-up may read another amount.
+                    self.stdin.move_to(moment.input_position)
             is_newest = self._current == self.trainings.newest
             if is_newest:
                 is_passed = recorded.is_finished and is_finished
