@@ -76,9 +76,12 @@ def script_snapshot(directory: Path) -> None:
     record("script-snapshot", directory=directory.name)
 
 
-def interrupted(directory: Path, iteration: int, extension: str) -> None:
-    """An exception has ended that directory's training, in this extension or else in the step after `iteration`."""
-    record("interrupted", directory=directory.name, iteration=iteration, extension=extension)
+def interrupted(directory: Path, iteration: int, extension: str, *, by_machine: bool) -> None:
+    """An exception has ended that directory's training, in this extension or else in the step after `iteration`.
+
+    `by_machine` says that memory or CUDA has failed. Any other exception may be how the script stops early.
+    """
+    record("interrupted", directory=directory.name, iteration=iteration, extension=extension, by_machine=by_machine)
 
 
 def fault(diagnosis: Mapping[str, object], action: str, time: float | None = None) -> None:

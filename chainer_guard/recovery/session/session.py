@@ -13,6 +13,7 @@ from typing import Any, Iterator
 
 from ..._errors import CheckpointError
 from ...core import provenance, stack
+from ...core.cuda_errors import cuda_library, is_out_of_memory
 from ...core.rundir import events, heartbeat, journal, locks, outputs
 from ...core.rundir.contact import Contact
 from ...core.rundir.paths import RunPaths
@@ -426,7 +427,8 @@ class Session:
             if self._stepper.healer.wants_restart:
                 Restarts.announce()
             if self._is_supervised and not self.stop_requests.pending:
-                events.interrupted(self.directory, place.iteration, place.extension)
+                by_machine = is_out_of_memory(error) or cuda_library(error) is not None
+                events.interrupted(self.directory, place.iteration, place.extension, by_machine=by_machine)
             self._save_and_wait(whole=False)
             self._say_saved()
         except Exception as ours:  # The user's exception is the one that must come through.

@@ -34,6 +34,8 @@ class Summary:
         self._saved: int | None = None
         self._untold: collections.Counter[str] = collections.Counter()
         self._latest: dict[str, str] = {}
+        self.last_interruption: journal.Event | None = None
+        """The event of the exception that ended the script's newest training, if one did."""
 
     def catch_up(self) -> Totals:
         """Read the new events, and return the totals of the run itself, without its children."""
@@ -85,6 +87,8 @@ class Summary:
             self._note(f"inexact [{event.get('reason')}]", event, event.get("message"), directory)
         elif name in ("checkpoint", "resume") and directory == self._paths.directory:
             self._saved = event["iteration"]
+        elif name in ("start", "interrupted") and directory == self._paths.directory:
+            self.last_interruption = event if name == "interrupted" else None
 
     def _note(self, kind: str, event: journal.Event, text: object, directory: Path) -> None:
         where = "" if directory == self._paths.directory else f" of {directory.name}"

@@ -331,13 +331,24 @@ class Supervisor:
             events.warning("the script ran unguarded: something kept Python from importing our `sitecustomize`.")
             return "stopped", 0
         outcome: events.Outcome
-        if self._summary.catch_up().counts["diverged"]:
+        totals = self._summary.catch_up()
+        caught = self._summary.last_interruption
+        if totals.counts["diverged"]:
             outcome, reason = "failed", "a training in it diverged"
+        elif caught and caught["by_machine"]:
+            outcome = "failed"
+            reason = (
+                f"the run is NOT finished: memory or CUDA failed after iteration {caught['iteration']} of its last "
+                "training, and the script caught the exception. The same command resumes that training"
+            )
         elif not_resumed := records.unfinished(self._run.directory):
             outcome, reason = "failed", not_resumed
         elif unfinished := self._family.unfinished():
             outcome, reason = unfinished
         else:
+            if caught:
+                iteration = caught["iteration"]
+                journal.say(f"the script caught an exception that ended its last training after iteration {iteration}.")
             return "finished", 0
         self._reason = f"the script came to its end, but {reason}.\n"
         journal.say(self._reason.rstrip())

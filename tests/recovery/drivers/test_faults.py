@@ -18,6 +18,33 @@ def test_a_signal_loses_no_step_and_an_exception_only_a_few(tmp_path):
     assert list((tmp_path / "run").glob("crash-*")) and events(tmp_path, "progress") and events(tmp_path, "memory")
 
 
+CATCHING = """from parts import *
+model, optimizer = make()
+try:
+    for step in range(6):
+        learn(model, optimizer, X, Y)
+        if step == 3 and "MENDED" not in os.environ:
+            raise {}
+except Exception:
+    print("caught")
+"""
+
+
+def test_a_script_that_swallows_a_fault_is_not_finished(tmp_path, monkeypatch):
+    (tmp_path / "train.py").write_text(CATCHING.format("MemoryError"))
+    struck = guarded(tmp_path, "train.py", check=False)
+    assert (struck.returncode, "caught" in struck.stdout) == (1, True)
+    assert "NOT finished: memory or CUDA failed after iteration 3" in struck.stderr
+    monkeypatch.setenv("MENDED", "1")
+    assert "caught" not in guarded(tmp_path, "train.py").stdout
+    assert events(tmp_path, "resume") and events(tmp_path, "finish")
+
+
+def test_a_script_may_stop_early_with_an_exception_of_its_own(tmp_path):
+    (tmp_path / "train.py").write_text(CATCHING.format("StopIteration"))
+    assert "caught an exception that ended its last training after iteration 3" in guarded(tmp_path, "train.py").stderr
+
+
 def test_a_queue_of_one_epoch_falls_back_to_the_epochs_head(tmp_path):
     expected = plain(tmp_path, "fed.py", "epoch")
     done = guarded(tmp_path, "fed.py", "epoch", strike="SIGKILL:10")
