@@ -316,8 +316,10 @@ class _Changing:
     def rename(self, stock: Stock, /, src: Any, dst: Any, **options: Any) -> None:
         files = self._files
         ends = (src, options.get("src_dir_fd")), (dst, options.get("dst_dir_fd"))
-        old, new = files.tracked(*ends[0]), files.tracked(*ends[1])
-        source, target = old or absolute(*ends[0]), new or absolute(*ends[1])
+        old = files.tracked(*ends[0])
+        new = files.tracked(*ends[1])
+        source = old or absolute(*ends[0])
+        target = new or absolute(*ends[1])
         if (old is None and new is None) or source is None or target is None:
             return stock(src, dst, **options)
         return files.rename(old, new, (source, target), lambda: stock(src, dst, **options))

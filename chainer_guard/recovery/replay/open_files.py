@@ -273,7 +273,9 @@ class OpenFiles:
             return
         # These functions may run while Python shuts down, when our modules' globals are gone.
         descriptor = opened.descriptor
-        system_write, system_truncate, system_seek = posix.write, os.ftruncate, os.lseek
+        system_write = posix.write
+        system_truncate = os.ftruncate
+        system_seek = os.lseek
         switches = vars(interception)
 
         def before_write(data: Any) -> None:

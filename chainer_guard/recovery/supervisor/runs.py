@@ -102,9 +102,13 @@ class Run:
         if owner and owner.lives():
             return ""
         if other.finished and naming.is_longer(ours, theirs):
-            state, option, words = "A finished", "--resume", ours
+            state = "A finished"
+            option = "--resume"
+            words = ours
         elif not other.finished and naming.is_same_script(ours, theirs):
-            state, option, words = "An unfinished", "--dir", theirs
+            state = "An unfinished"
+            option = "--dir"
+            words = theirs
         else:
             return ""
         command = ["chainer-guard", "run", option, shown(directory)]

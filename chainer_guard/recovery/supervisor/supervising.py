@@ -334,15 +334,17 @@ class Supervisor:
         totals = self._summary.catch_up()
         caught = self._summary.last_interruption
         if totals.counts["diverged"]:
-            outcome, reason = "failed", "a training in it diverged"
+            outcome = "failed"
+            reason = "a training in it diverged"
+        elif not_resumed := records.unfinished(self._run.directory):
+            outcome = "failed"
+            reason = not_resumed
         elif caught and caught["by_machine"]:
             outcome = "failed"
             reason = (
                 f"the run is NOT finished: memory or CUDA failed after iteration {caught['iteration']} of its last "
                 "training, and the script caught the exception. The same command resumes that training"
             )
-        elif not_resumed := records.unfinished(self._run.directory):
-            outcome, reason = "failed", not_resumed
         elif unfinished := self._family.unfinished():
             outcome, reason = unfinished
         else:

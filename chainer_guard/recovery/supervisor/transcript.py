@@ -20,7 +20,8 @@ from .processes import ProcessTree
 
 # More output than this is not recorded. It is probably data on its way through a pipeline.
 _MAX_BYTES = 64 << 20
-_OUTPUT, _ERRORS = 1, 2
+_OUTPUT = 1
+_ERRORS = 2
 _AS_A_FILE = f"/proc/self/fd/{_OUTPUT}"
 
 

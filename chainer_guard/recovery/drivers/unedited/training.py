@@ -44,7 +44,10 @@ _BEARABLE_PAUSE = 5.0
 
 
 class LoopTraining:
-    """Made at the first head of a loop that may train, and opened once it does. Its iteration counts passes that step.
+    """The training in a hand-written loop. Its iteration counts the passes in which an optimizer has stepped.
+
+    It is made as the first pass of a loop that may train begins, and is opened once the loop does train. A pass's
+    *head* is the moment before its first statement.
 
     Snapshots are taken at the head of a pass that follows an optimizer's step, when no graph is being built.
     """
@@ -52,25 +55,32 @@ class LoopTraining:
     session: Session
 
     def __init__(self, loop: OpenLoop, registry: OptimizerRegistry, optimizers: dict[int, chainer.Optimizer]) -> None:
-        self._registry, self.models_before = registry, len(registry)
+        self._registry = registry
+        self.models_before = len(registry)
         self._optimizers = {self._name(number): optimizer for number, optimizer in optimizers.items()}
         self._stepping = list(optimizers.values())
         self._objects = TrainingObjects(optimizers=self._stepping)
         self._objects.keeps_gradients = True
-        self._stepper, self.stack = Stepper(self._objects), LoopStack(loop, self._objects)
+        self._stepper = Stepper(self._objects)
+        self.stack = LoopStack(loop, self._objects)
         self._length = streams.items_left(loop.iterator)
         self._progress: dict[str, Any] = {"iteration": 0, "heads": 0}
-        self._is_open = self._is_over = self._has_stepped = self._is_clean = False
+        self._is_open = False
+        self._is_over = False
+        self._has_stepped = False
+        self._is_clean = False
         self._route: list[dict[str, Any]] = []
         """The saved positions, while the script is on its way back to them."""
         self._arrived = 0
         self._saved_idle_runs: dict[str, int] = {}
-        self._last_pause, self._paused_at = math.inf, 0.0
+        self._last_pause = math.inf
+        self._paused_at = 0.0
         self._exits = contextlib.ExitStack()
-        # Whether one that the script has dropped is still alive depends on the garbage collector.
+        # Whether an optimizer that the script has dropped is still alive depends on the garbage collector.
         held = set(map(id, self.stack.find_variables(of_optimizers=False))) if len(optimizers) > 1 else ()
         if kept := {name: optimizer for name, optimizer in self._optimizers.items() if id(optimizer.target) in held}:
-            self._optimizers, self._stepping[:] = kept, kept.values()
+            self._optimizers = kept
+            self._stepping[:] = kept.values()
         reached = self.stack.find_variables()
         self._objects.scope_numbers.keep()
         self._points = SavePoints(self.stack, reached)
@@ -89,12 +99,14 @@ class LoopTraining:
         return self._progress["iteration"]
 
     def total(self) -> int | None:
-        """Once a pass of the outermost loop has shown how many steps it takes."""
+        """Return the expected number of steps, or None until the outermost loop has completed a pass."""
         outermost = self.stack.positions[0]
         if len(self.stack.positions) == 1:
-            passes, steps = outermost.loop.passes, self.iteration()
+            passes = outermost.loop.passes
+            steps = self.iteration()
         else:
-            passes, steps = outermost.loop.passes - 1, outermost.opening["iteration"] if outermost.opening else 0
+            passes = outermost.loop.passes - 1
+            steps = outermost.opening["iteration"] if outermost.opening else 0
         return round(self._length * steps / passes) if self._length and passes else None
 
     def roots(self) -> Roots:
@@ -123,9 +135,10 @@ class LoopTraining:
     # What the script does.
 
     def open(self, supervision: Supervision, name: list[Any]) -> None:
-        """At the first step, or at the first head of a loop that an earlier start has found to train."""
+        """Open the session. This happens at the first step, or at the first head if an earlier start trained here."""
         self.session = session = Session(self, self._stepper, CheckpointOptions(), supervision.directory, supervision)
-        session.about[ABOUT], self._is_open = name, True
+        session.about[ABOUT] = name
+        self._is_open = True
         self._exits.callback(self.stack.forget_variables)
         self._exits.callback(session.close)
         origin = session.locate(self._setup, self._identity)
@@ -150,7 +163,8 @@ class LoopTraining:
             return
         self._has_stepped = self._is_clean = True
         if self._paused_at:
-            self._last_pause, self._paused_at = time.monotonic() - self._paused_at, 0.0
+            self._last_pause = time.monotonic() - self._paused_at
+            self._paused_at = 0.0
         if not any(optimizer is known for known in self._stepping):
             self._choose({**self._optimizers, self._name(self._registry.add(optimizer)): optimizer})
         *outer, inner = (position.loop for position in self.stack.positions)
@@ -189,7 +203,8 @@ class LoopTraining:
         position = self.stack.positions[-1]
         if not loop.passes:
             position.measure()
-        position.was_clean, self._is_clean = self._is_clean, False
+        position.was_clean = self._is_clean
+        self._is_clean = False
         has_moved = self._count_step()
         if position.was_clean and self._points.is_here():
             self.session.between_steps(save=False)
@@ -201,7 +216,8 @@ class LoopTraining:
         self._begin_pass(loop, has_moved)
 
     def _count_step(self) -> bool:
-        stepped, self._has_stepped = self._has_stepped, False
+        stepped = self._has_stepped
+        self._has_stepped = False
         if stepped:
             iteration = self._progress["iteration"] = self._progress["iteration"] + 1
             self._recorder.step(iteration)
@@ -228,29 +244,35 @@ class LoopTraining:
     # The way back in: each saved loop jumps to its pass, and that pass's opening statements lead to the next.
 
     def _set_out(self, origin: Origin, state: State, site: str) -> None:
-        loop, saved = self.stack.outermost, state.about.get(ABOUT)
+        loop = self.stack.outermost
+        saved = state.about.get(ABOUT)
         if not saved or saved[0] != site or loop.passes:
             raise CheckpointError(
                 f"{origin.path} was not saved in the loop at {line_of(loop)}. Undo the change to that loop's "
                 "variable or function, or start from zero with `chainer-guard run --fresh`."
             )
         progress = plain_value(state, "progress", "loops", self._setup)
-        self.stack.direct, self.stack.outer = set(progress["direct"]), set(progress["outer"])
-        self._points.unfit, self._points.left_out = set(progress["unfit"]), progress["left_out"]
+        self.stack.direct = set(progress["direct"])
+        self.stack.outer = set(progress["outer"])
+        self._points.unfit = set(progress["unfit"])
+        self._points.left_out = progress["left_out"]
         self._saved_idle_runs = progress.get("idle_runs", {})
         tracking.report_always(self.stack.direct | self.stack.outer)
-        self._route, self._destination = progress["loops"], (origin, state)
+        self._route = progress["loops"]
+        self._destination = (origin, state)
         if len(self._route) > 1:
             lend_weights(state, {name: optimizer.target for name, optimizer in self._optimizers.items()})
         self._jump(loop)
 
     def _is_next_on_route(self) -> bool:
-        positions, saved = self.stack.positions, self._route[self._arrived]
+        positions = self.stack.positions
+        saved = self._route[self._arrived]
         here = len(positions) - 1, positions[-1].loop.site.name, positions[-1].entry
         return here == (self._arrived, saved["site"], saved["entry"])
 
     def _jump(self, loop: OpenLoop) -> None:
-        position, saved = self.stack.positions[-1], self._route[self._arrived]
+        position = self.stack.positions[-1]
+        saved = self._route[self._arrived]
         self._arrived += 1
         is_innermost = self._arrived == len(self._route)
         position.jump(saved, is_innermost=is_innermost)
@@ -269,7 +291,7 @@ class LoopTraining:
         self._begin_pass(loop, has_moved=True)
 
     def _give_up_route(self, loop: OpenLoop) -> None:
-        """The pass has ended without coming to the loop in which the run was saved."""
+        """Handle a pass that has ended without coming to the loop in which the run was saved."""
         if not outputs.tracker.is_edited:
             raise CheckpointError(
                 f"The restart didn't come to the step that {self._destination[0].path} was saved at: the loop at "
@@ -309,12 +331,16 @@ class LoopTraining:
     # The script's models.
 
     def _name(self, number: int) -> str:
-        """Counted from the model that was set up last before the loop, since earlier work may be skipped."""
+        """Return the name under which a model is saved, such as "main" or "main-1".
+
+        Names count from the model that was set up last before the loop, since a restart may skip earlier work.
+        """
         offset = number + 1 - self.models_before
         return f"main{offset:+}" if offset else "main"
 
     def _choose(self, optimizers: dict[str, chainer.Optimizer]) -> None:
-        self._optimizers, self._stepping[:] = optimizers, optimizers.values()
+        self._optimizers = optimizers
+        self._stepping[:] = optimizers.values()
         self._objects.follow_devices()
 
     def _gpus(self) -> list[int]:
@@ -322,6 +348,9 @@ class LoopTraining:
 
 
 def _only_once(loop: OpenLoop) -> None:
-    """For a training loop that lies on the way to the saved one. The statements after it may need one pass's values."""
+    """Leave a training loop that lies on the way to the saved one, after a single pass.
+
+    The statements after it may need the values that a pass leaves behind.
+    """
     if loop.passes:
         raise LeaveLoop

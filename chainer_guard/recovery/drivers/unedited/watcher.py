@@ -36,12 +36,13 @@ class LoopWatcher:
     """
 
     def __init__(self, supervision: Supervision) -> None:
-        self._supervision, self._registry = supervision, OptimizerRegistry()
+        self._supervision = supervision
+        self._registry = OptimizerRegistry()
         self._candidates: list[tuple[LoopTraining, list[Any]]] = []
         self._training: LoopTraining | None = None
         self._models_trained = 0
         self._entries: collections.Counter[str] = collections.Counter()
-        """Of each loop, since the last training. A function may evaluate in one call, and train in the next."""
+        """How often each loop was entered since the last training. A function may train only in its second call."""
         self._fruitless_surveys: collections.Counter[str] = collections.Counter()
         self._known = _loops_on_record(supervision)
         self._thread = threading.main_thread().ident
@@ -104,19 +105,21 @@ class LoopWatcher:
     def _open(self, candidate: tuple[LoopTraining, list[Any]] | None) -> None:
         if candidate is not None:
             training, name = candidate
-            self._training, self._candidates = training, [candidate]
+            self._training = training
+            self._candidates = [candidate]
             self._fruitless_surveys.pop(name[0], None)
             training.open(self._supervision, name)
 
     def _drop(self, training: LoopTraining) -> None:
         self._candidates = [each for each in self._candidates if each[0] is not training]
         if training is self._training:
-            self._training, self._models_trained = None, len(self._registry)
+            self._training = None
+            self._models_trained = len(self._registry)
             self._entries.clear()
 
 
 def install(supervision: Supervision) -> None:
-    """In the script's own process, once Chainer is imported."""
+    """Start watching the loops. Call this in the script's own process, once Chainer is imported."""
     watcher = LoopWatcher(supervision)
     parts = [
         wrap("chainer.optimizer:Optimizer.setup", _followed_by(watcher.set_up)),
@@ -138,7 +141,7 @@ def _followed_by(notice: Callable[[chainer.Optimizer], None]) -> Callable[[Any],
 
 
 def _count_loose_step() -> None:
-    """The only sign of progress that a training outside any session gives."""
+    """Count a step outside any session. It is the only sign of progress that such a training gives."""
     heartbeat.cells[heartbeat.LOOSE_STEPS] += 1
     heartbeat.pulse()
     if heartbeat.cells[heartbeat.LOOSE_STEPS] == _NOTICED_STEPS:
@@ -149,8 +152,9 @@ def _count_loose_step() -> None:
 
 
 def _loops_on_record(supervision: Supervision) -> list[Any]:
-    """The loops that this run's checkpoints were saved in, or that of the one that it is to start from."""
-    directories, files = RunPaths(supervision.directory).trainings(), []
+    """Return the loops in which this run's checkpoints, and the one that `--resume` names, were saved."""
+    directories = RunPaths(supervision.directory).trainings()
+    files = []
     if supervision.resume is not None:
         directories.append(paths.run_directory_at(supervision.resume))
         files.append(supervision.resume)
