@@ -90,6 +90,8 @@ class Trial:
         if self.subject.on_gpu:
             words = [support.ROOT / "tests/cudasim/run", sys.executable, *words]
         environment = {"CHAOS_TRIAL": self.folder, "TMPDIR": self.folder / "tmp"}
+        if not self.subject.on_gpu:  # Importing CuPy would double each of the many starts.
+            environment["PYTHONPATH"] = f"{support.ROOT / 'tests/without/cupy'}{os.pathsep}{support.ROOT}"
         return support.start(*words, env=environment, cwd=self.folder, stdout=console, stderr=console)
 
     def _position(self):
