@@ -50,9 +50,10 @@ OLD_HABITS = """
 import numpy as np
 
 stripes = np.uint8([[0, 255] * 3] * 6)
-for model in ("googlenet", "resnet", "vgg"):
-    prepared = getattr(chainer.links.model.vision, model).prepare(stripes, (4, 4))
-    assert len(set(prepared[0].ravel())) == 2, "the pixels were interpolated"
+if chainer.links.model.vision.vgg.available:  # The oldest stack has no Pillow.
+    for model in ("googlenet", "resnet", "vgg"):
+        prepared = getattr(chainer.links.model.vision, model).prepare(stripes, (4, 4))
+        assert len(set(prepared[0].ravel())) == 2, "the pixels were interpolated"
 link = chainer.links.Linear(1, 1)
 assert (repr(link._params), link._params + link._params[:1], link._params.index("b")) == ("['W', 'b']", list("WbW"), 1)
 """
