@@ -112,6 +112,7 @@ def test_cudnn_release(loaded, status):
 
 
 @pytest.mark.gpu
+@pytest.mark.slow
 def test_healthy_gpus():
     checks = doctor("--device", "all")
     assert not failures(checks)

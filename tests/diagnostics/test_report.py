@@ -220,6 +220,7 @@ EVENTS = st.fixed_dictionaries({"event": st.sampled_from(NAMES), "values": READI
 
 @given(st.lists(EVENTS, max_size=6))
 @settings(max_examples=60, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+@pytest.mark.slow
 def test_any_fields_give_a_page(tmp_path_factory, events):
     assert "</html>" in render(Overview(events), tmp_path_factory.getbasetemp() / "nowhere")
 

@@ -4,6 +4,8 @@ import signal
 
 from tests.support import python
 
+import pytest
+
 SCRIPT = """
 import hashlib, os, signal, sys
 import chainer_guard, chainer, numpy
@@ -36,6 +38,7 @@ print(hashlib.sha256(weights).hexdigest(), trainer.observation["validation/main/
 """
 
 
+@pytest.mark.slow
 def test_a_run_that_crashes_and_resumes_with_other_workers_ends_with_the_same_bytes(tmp_path):
     expected = python(SCRIPT, tmp_path / "whole", 2, "none").stdout
     assert "ZeroDivisionError" in python(SCRIPT, tmp_path / "crashed", 1, "raise", check=False).stderr

@@ -67,6 +67,7 @@ def load(path):
 """
 
 
+@pytest.mark.slow
 def test_workers_and_subprocesses_get_the_same_meaning(folder):
     folder.write("main.py", EVERYWHERE)
     folder.write("imp_like.py", BY_PATH)

@@ -7,6 +7,7 @@ from tests.recovery.drivers.driving import events, guarded, plain, results
 import pytest
 
 
+@pytest.mark.slow
 def test_a_signal_loses_no_step_and_an_exception_only_a_few(tmp_path):
     expected = plain(tmp_path, "shapes.py", "nested")
     strike = "SIGTERM:4 SIGINT:8 raise:14"
@@ -30,6 +31,7 @@ except Exception:
 """
 
 
+@pytest.mark.slow
 def test_a_script_that_swallows_a_fault_is_not_finished(tmp_path, monkeypatch):
     (tmp_path / "train.py").write_text(CATCHING.format("MemoryError"))
     struck = guarded(tmp_path, "train.py", check=False)
@@ -45,6 +47,7 @@ def test_a_script_may_stop_early_with_an_exception_of_its_own(tmp_path):
     assert "caught an exception that ended its last training after iteration 3" in guarded(tmp_path, "train.py").stderr
 
 
+@pytest.mark.slow
 def test_a_queue_of_one_epoch_falls_back_to_the_epochs_head(tmp_path):
     expected = plain(tmp_path, "fed.py", "epoch")
     done = guarded(tmp_path, "fed.py", "epoch", strike="SIGKILL:10")
@@ -117,6 +120,7 @@ with multiprocessing.get_context("fork").Pool(1) as pool:
     assert guarded(tmp_path, "train.py").stdout.splitlines() == plain(tmp_path, "train.py")
 
 
+@pytest.mark.slow
 def test_a_graph_that_a_later_pass_needs_falls_back_before_it_is_lost(tmp_path):
     done = guarded(tmp_path, "shapes.py", "carried_graph", strike="SIGKILL:3 SIGKILL:11")
     assert "because of a graph that is backpropagated in a later pass" in done.stderr

@@ -62,6 +62,7 @@ print("result", digest(model, total, history, rows))
 
 
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.slow
 def test_generated_loops(tmp_path, seed):
     source = random.Random(seed)
     (tmp_path / "train.py").write_text(PRELUDE + "".join(training(source, number) for number in range(3)))

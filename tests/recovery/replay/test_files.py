@@ -26,6 +26,7 @@ def contents(folder):
     return {str(path.relative_to(folder.path)): path.is_dir() or read(path) for path in folder.path.glob("out/**/*")}
 
 
+@pytest.mark.slow
 def test_logs_of_several_trainers_hold_each_row_once(make_folder):
     plain, struck = make_folder("plain"), make_folder("struck")
     for folder in (plain, struck):
@@ -41,6 +42,7 @@ def test_logs_of_several_trainers_hold_each_row_once(make_folder):
     assert not struck.events("warning") + struck.events("inexact")
 
 
+@pytest.mark.slow
 def test_the_way_back_into_a_loop_leaves_good_files_alone(make_folder):
     plain, struck = make_folder("plain"), make_folder("struck")
     plain.run("--seed", "1", "loop_with_openings.py")
@@ -89,6 +91,7 @@ train(after_step=after_step, steps=2)
 """
 
 
+@pytest.mark.slow
 def test_a_file_that_others_write_to_is_left_alone_and_named(folder):
     folder.write("sharing.py", SHARING)
     folder.run("sharing.py", faults="step:exit2", check=False)

@@ -55,6 +55,7 @@ print(totals.tolist())
 """
 
 
+@pytest.mark.slow
 def test_the_habits_of_scripts_that_look_after_themselves(folder):
     folder.write("habits.py", OPENING + HABITS)
     for name in ("out/model", "raw", "best"):
@@ -89,6 +90,7 @@ def test_a_folder_keeps_its_number_although_other_runs_add_theirs(folder):
     assert len(list(folder.path.glob("runs/*"))) == 2
 
 
+@pytest.mark.slow
 def test_a_run_that_goes_elsewhere_is_not_finished(folder):
     folder.write("once.py", OPENING + 'open("log", "w")\nif not os.path.exists("done"):\n    train()')
     stop_at(folder, 2, "once.py")
@@ -154,6 +156,7 @@ def test_what_only_the_first_start_had_in_memory_is_built_again_or_named(folder)
     assert "`tempfile.TemporaryFile`" in result.stderr and "`export_scalars_to_json`" in result.stderr
 
 
+@pytest.mark.slow
 def test_a_cache_is_not_built_again_and_what_only_looks_like_one_is_found_out(make_folder):
     plain, struck = make_folder("plain"), make_folder("struck")
     for folder in (plain, struck):

@@ -171,6 +171,7 @@ second.run()
 """
 
 
+@pytest.mark.slow
 def test_a_kill_before_a_later_trainers_first_checkpoint_repeats_no_finished_training(tmp_path):
     assert support.python(KILLED_IN_THE_SECOND_STAGE, tmp_path, "killed", check=False).returncode == -9
     assert not list(tmp_path.glob("guard/trainer-2/checkpoint-*"))

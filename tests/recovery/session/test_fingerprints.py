@@ -118,6 +118,7 @@ def test_a_rehearsal_verifies_a_script_that_resumes_exactly(tmp_path):
     assert json.loads(command(tmp_path, "report", "--json", "run").stdout)["verified"] is True
 
 
+@pytest.mark.slow
 def test_a_rehearsal_finds_the_c_librarys_generator_and_a_later_typo_is_not_retried(tmp_path):
     (tmp_path / "train.py").write_text(LOOP + "print(undefined)")
     done = command(tmp_path, "run", "--rehearse", "--dir", "run", "train.py", "libc", check=False)

@@ -151,6 +151,7 @@ import steps
 @pytest.mark.parametrize(
     ("then", "warning"), [("raise SystemExit(3)", "failed with status 3"), ("sleep(999)", "took too long")]
 )
+@pytest.mark.slow
 def test_a_storm_is_summed_up_and_a_bad_notifier_harms_nothing(folder, then, warning):
     folder.write("storm.py", STORM)
     notifier = f"from time import sleep; print(open(0).read(), '=', file=open('notes', 'a'), flush=True); {then}"

@@ -170,6 +170,7 @@ def outlast_the_timeout():
     time.sleep(2.5)  # There is no condition to wait for: nothing must happen.
 
 
+@pytest.mark.slow
 def test_a_suspended_job_is_no_hang(folder):
     with folder.start("--hang-timeout", "2", "steps.py", faults="3:wait") as job:
         child = folder.waiting_child()
