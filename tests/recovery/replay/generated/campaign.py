@@ -90,7 +90,7 @@ class Trial:
         if not os.environ.get("VERBOSE"):
             os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
         interception.is_active = True
-        relaunch.Relauncher.relaunch = lambda _: posix._exit(RELAUNCHED)
+        relaunch.Relauncher.relaunch = lambda *_: posix._exit(RELAUNCHED)
         batches._FILES_BEFORE_LISTING = self.files_before_listing
         caches._WORTH_KEEPING_SECONDS = 0 if self.finds_caches else float("inf")
         # Unlike a real one, this script shows in its results whether it has found a cache. No training checks the last.
