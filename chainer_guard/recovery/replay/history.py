@@ -29,7 +29,7 @@ OTHERS = "others"  # This is no state. It says that someone else has changed the
 MAX_COPIED_IN_PLACE = 32 << 20
 
 _ROW_KINDS = frozenset(
-    {"before", "background", "batch", "exclusive", "left", "busy", "moment", "forget", "rewind", "undone"}
+    {"before", "background", "batch", "exclusive", "left", "linked", "busy", "moment", "forget", "rewind", "undone"}
 )
 _ROWS_BEFORE_COMPACTING = 20_000
 
@@ -90,6 +90,8 @@ class FileHistory:
         """The open files that nobody else would add to while the script lives, whatever their sizes say."""
         self.in_background: set[str] = set()
         """The files that another thread has saved during a training. It may have been working for an earlier step."""
+        self.linked: set[str] = set()
+        """The files that were about to get a hard link. That changes their ctime, so they would look new."""
         self.labels: dict[int, Row] = {}
         """What some moments are, in their maker's words."""
         self._ledger = ledger
@@ -140,6 +142,8 @@ class FileHistory:
         moves_away = how is How.EMPTY and self.kept.can_move_away(path, status)
         name = None
         if stat.S_ISREG(status.st_mode) and (how is not How.EDIT or status.st_size <= MAX_COPIED_IN_PLACE):
+            if path not in self.befores:  # A kill may come between the link and the row that names it.
+                self._write("linked", path)
             name = self.kept.keep(path, status, stays_in_place=how is not How.UNLINK and not moves_away)
         if name is None:
             self.add(path, LOST, status.st_size, str(status.st_mtime_ns))
@@ -281,6 +285,8 @@ class FileHistory:
             self._add(subject, Before(*values))
         elif kind == "background":
             self.in_background.add(subject)
+        elif kind == "linked":
+            self.linked.add(subject)
         elif kind == "exclusive":
             self.exclusive.add(subject)
         elif kind == "batch":
@@ -361,6 +367,8 @@ class FileHistory:
         for path, befores in self.befores.items():
             for before in befores:
                 yield ["before", path, *before]
+        for path in self.linked - self.befores.keys():
+            yield ["linked", path]
         for path in self.in_background:
             yield ["background", path]
         for path, signature in self.left.items():

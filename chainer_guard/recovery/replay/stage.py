@@ -258,7 +258,9 @@ class Stage:
     def is_newcomer(self, path: str) -> bool:
         """Return whether a real path is none of the run's, and is newer than the moment with all that is in it."""
         status = status_of(path)
-        if path in self._history.befores or status is None or status.st_ctime_ns <= self.true_time:
+        if path in self._history.befores or path in self._history.linked:
+            return False
+        if status is None or status.st_ctime_ns <= self.true_time:
             return False
         names = os.listdir(path) if stat.S_ISDIR(status.st_mode) else []
         return all(self.is_newcomer(f"{path}/{name}") for name in names) and not self._names.get(path)

@@ -10,11 +10,42 @@ from tests.recovery.replay.generated import campaign, scripts
 
 import pytest
 
+KILLED_AFTER_A_LINK = """
+import os, signal
+import chainer
+from chainer_guard.recovery.replay.kept import KeptFiles
+
+def keep(*arguments, stock=KeptFiles.keep, **options):
+    name = stock(*arguments, **options)
+    try:
+        os.mknod("struck")
+    except FileExistsError:
+        return name
+    os.kill(os.getpid(), signal.SIGKILL)
+
+KeptFiles.keep = keep
+os.rename("out", "out.bak")
+os.mkdir("out")
+optimizer = chainer.optimizers.SGD().setup(chainer.Link())
+for step in range(2):
+    optimizer.update()
+"""
+
 
 def test_a_sample_of_the_campaign():
     tally = json.loads(support.python("-m", campaign.__name__, "--trials", "30", cwd=support.ROOT).stdout)
     assert tally["same"] + tally.get("said", 0) == 30
     assert all(tally[kind] for kind in ("kill", "raise", "heal", "ended while catching up"))
+
+
+def test_a_kill_just_after_a_file_was_linked_does_not_make_it_someone_elses(tmp_path):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/model").write_text("yesterday's")
+    (tmp_path / "script.py").write_text(KILLED_AFTER_A_LINK)
+    result = support.python("-m", "chainer_guard", "run", "script.py", cwd=tmp_path)
+    assert "SIGKILL" in result.stderr
+    assert (tmp_path / "out.bak/model").read_text() == "yesterday's"
+    assert not list((tmp_path / "out").iterdir())
 
 
 @pytest.mark.slow
