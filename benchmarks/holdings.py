@@ -49,20 +49,20 @@ def trainer(steps):
     return train(mlp(), steps)
 
 class Starved(L.Linear):
-    """Runs out of memory once in every 50 steps. The environment remembers that, where no roll-back reaches."""
+    """Runs out of memory once in every 50 steps. A file remembers that, where no roll-back reaches."""
     steps = 0
 
     def forward(self, x):
         self.steps += 1
-        if IS_GUARDED and self.steps % 50 == 0 and os.environ.get("STARVED_AT") != str(self.steps):
-            os.environ["STARVED_AT"] = str(self.steps)
+        if IS_GUARDED and self.steps % 50 == 0 and not os.path.lexists(f"starved-{self.steps}"):
+            os.mknod(f"starved-{self.steps}")
             raise MemoryError
         return super().forward(x)
 
 def out_of_memory(megabytes):
     width = int((megabytes * 2**20 / 12) ** 0.5)  # Adam keeps three float32 for each weight.
     seconds = train(chainer.Sequential(L.Linear(784, 10), L.Linear(10, width), Starved(width, width)), 300, 32)
-    assert not IS_GUARDED or os.environ["STARVED_AT"] == "300"
+    assert not IS_GUARDED or os.path.lexists("starved-300")
     return seconds
 
 def persistent(megabytes):

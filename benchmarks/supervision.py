@@ -2,89 +2,110 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import signal
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 from statistics import median
+from typing import Iterator
 
 import psutil
 from harness import seconds, verdict
 
 ROUNDS = 5
+CRASHES = 3
+SECONDS_BETWEEN_CRASHES = 1.5
+# The script reads no clock and counts nothing, since a restart would put both back. It says its pid at every step.
 SCRIPT = """
-import os, signal, sys, time
+import os, sys
 if sys.argv[1] == "alone":
     import chainer_guard
 import chainer, numpy
 
-def note(event):
-    print(event, time.time(), flush=True)
-
-def after_step(trainer, first=[]):
-    if not first:
-        first.append(time.monotonic())
-        note("step")
-    if time.monotonic() - first[0] > float(sys.argv[2]):
-        if sys.argv[1] == "crash" and len(open("lives").read()) <= int(sys.argv[3]):
-            note("crash")
-            os.kill(os.getpid(), signal.SIGKILL)
-        sys.exit()
-
-os.write(__import__("posix").open("lives", os.O_WRONLY | os.O_APPEND), b"x")
 data = chainer.datasets.TupleDataset(numpy.ones((1000, 784), "f"), numpy.zeros(1000, "i"))
 layers = chainer.links.Linear(784, 500), chainer.functions.relu, chainer.links.Linear(500, 10)
 optimizer = chainer.optimizers.Adam().setup(chainer.links.Classifier(chainer.Sequential(*layers)))
 updater = chainer.training.StandardUpdater(chainer.iterators.SerialIterator(data, 50), optimizer)
 trainer = chainer.training.Trainer(updater, (10**9, "iteration"))
-trainer.extend(after_step)
+trainer.extend(lambda trainer: print(os.getpid(), flush=True))
 trainer.run()
 """
 RUN = [sys.executable, "-m", "chainer_guard", "run", "--fresh", "--max-restarts", "99"]
+ALONE = [sys.executable, "train.py", "alone"]
+SUPERVISED = [*RUN, "train.py", "supervised"]
 
 
-def event_times(command: list[str], folder: Path) -> list[float]:
-    """The start, then each life's first step and its crash."""
-    (folder / "lives").write_text("")
-    started = time.time()
-    lines = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True).stdout.splitlines()
-    return [started, *(float(line.split()[1]) for line in lines)]
+@contextlib.contextmanager
+def training(command: list[str], folder: Path) -> Iterator[psutil.Popen]:
+    """Start the script, and stop it when the block ends."""
+    with psutil.Popen(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
+            process.communicate()
+
+
+def next_step(process: psutil.Popen) -> int:
+    """Wait for a step, and return the pid that made it. Raises ValueError if the script has ended."""
+    return int(process.stdout.readline())
+
+
+def follow(process: psutil.Popen, span: float) -> int:
+    """Let the script train for so many seconds, and return its pid."""
+    until = time.monotonic() + span
+    pid = next_step(process)
+    while time.monotonic() < until:
+        pid = next_step(process)
+    return pid
 
 
 def to_first_step(command: list[str], folder: Path) -> float:
-    started, stepped = event_times(command, folder)
-    return stepped - started
+    started = time.monotonic()
+    with training(command, folder) as process:
+        next_step(process)
+        return time.monotonic() - started
 
 
 def start_up(folder: Path) -> float:
-    commands = [sys.executable, "train.py", "alone", "-1"], [*RUN, "train.py", "supervised", "-1"]
-    rounds = [[to_first_step(command, folder) for command in commands] for _ in range(ROUNDS)]
+    """Report what `run` adds to a start, and return how long the script takes by itself."""
+    rounds = [(to_first_step(ALONE, folder), to_first_step(SUPERVISED, folder)) for _ in range(ROUNDS)]
     alone, supervised = map(median, zip(*rounds))
     verdict("script alone, to its first step", alone, unit=" s")
     verdict("added by run, to the first step", supervised - alone, at_most=0.3, unit=" s")
+
+    def run_empty_script(command: list[str]) -> float:
+        return seconds(lambda: subprocess.run([*command, "empty.py"], cwd=folder, check=True, capture_output=True))
+
     (folder / "empty.py").touch()
-    plain, whole = (
-        median(seconds(lambda c=c: subprocess.run([*c, "empty.py"], cwd=folder, check=True)) for _ in range(ROUNDS))
-        for c in ([sys.executable], RUN)
-    )
-    verdict("added by run, start to exit of an empty script", whole - plain, at_most=0.3, unit=" s")
+    added = median(run_empty_script(RUN) - run_empty_script([sys.executable]) for _ in range(ROUNDS))
+    verdict("added by run, start to exit of an empty script", added, at_most=0.3, unit=" s")
     return alone
 
 
 def recovery(folder: Path, alone: float) -> None:
-    times = event_times([*RUN, "train.py", "crash", "1.5", "3"], folder)[2:]
-    gap = median(stepped - crashed for crashed, stepped in zip(times[::2], times[1::2]))
-    verdict("SIGKILL to the next step, beyond the script's own start-up", gap - alone, at_most=1, unit=" s")
+    gaps = []
+    with training(SUPERVISED, folder) as supervisor:
+        next_step(supervisor)
+        for _ in range(CRASHES):
+            pid = follow(supervisor, SECONDS_BETWEEN_CRASHES)
+            os.kill(pid, signal.SIGKILL)
+            crashed = time.monotonic()
+            while next_step(supervisor) == pid:
+                pass
+            gaps.append(time.monotonic() - crashed)
+    verdict("SIGKILL to the next step, beyond the script's own start-up", median(gaps) - alone, at_most=1, unit=" s")
 
 
 def footprint(folder: Path, span: float = 10) -> None:
-    command = [*RUN, "train.py", "supervised", str(span + 2)]
-    with psutil.Popen(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as supervisor:
-        supervisor.stdout.readline()
+    with training(SUPERVISED, folder) as supervisor:
+        next_step(supervisor)
         before = cpu_seconds(supervisor)
-        time.sleep(span)
+        follow(supervisor, span)
         share = (cpu_seconds(supervisor) - before) / span
         keepers = [child for child in supervisor.children() if child.name() == "sh"]
         resident = sum(process.memory_info().rss for process in [supervisor, *keepers])
@@ -104,7 +125,7 @@ def main() -> None:
         # An installed package has its bytecode. A checkout may not, so the first run makes it.
         os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
         os.environ["PYTHONPYCACHEPREFIX"] = str(folder / "bytecode")
-        to_first_step([*RUN, "train.py", "supervised", "-1"], folder)
+        to_first_step(SUPERVISED, folder)
         recovery(folder, start_up(folder))
         footprint(folder)
 

@@ -14,10 +14,12 @@ _METADATA_FOLDER = re.compile(r"(?P<name>[^-]+)(-(?P<version>\d[^-]*))?(-.*)?\.(
 def versions() -> dict[str, str]:
     """Return the versions of Python, NumPy, Chainer, CuPy, h5py and this package, of those that are installed."""
     found = {"python": sys.version.split()[0]}
-    for name in ("numpy", "chainer", "cupy", "h5py", "chainer_guard"):
-        version = getattr(sys.modules.get(name), "__version__", None) or _version_on_disk(name)
+    on_disk = {**distributions(), "cupy": ", ".join(cupy_packages().values())}
+    for module in ("numpy", "chainer", "cupy", "h5py", "chainer_guard"):
+        name = module.replace("_", "-")
+        version = getattr(sys.modules.get(module), "__version__", None) or on_disk.get(name)
         if version:
-            found[name.replace("_", "-")] = str(version)
+            found[name] = str(version)
     return found
 
 
@@ -54,9 +56,3 @@ def cupy_packages() -> dict[str, str]:
 def release(version: str) -> tuple[int, ...]:
     """Return the major and minor release of a version: (2, 0) for "2.0.0rc1"."""
     return tuple(map(int, re.findall(r"\d+", version)[:2]))
-
-
-def _version_on_disk(module_name: str) -> str | None:
-    if module_name == "cupy":
-        return ", ".join(cupy_packages().values())
-    return installed_version(module_name)

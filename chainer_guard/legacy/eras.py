@@ -170,15 +170,16 @@ def of_file(file: str) -> Era | None:
 
 def decision_for(file: str) -> ProjectEras | None:
     """Return the decision for the project that a file is part of, if it is part of one."""
+    # Every imported file comes here, and this is much quicker than resolving its path.
+    if not ownership.is_project_file(file):
+        return None
     # A name such as "<string>" is no path.
     if not file.startswith("<"):
         path = os.path.realpath(file)
         for folder in sorted(_by_folder, key=len, reverse=True):
-            if ownership.is_within(path, folder) and ownership.is_project_file(file):
+            if ownership.is_within(path, folder):
                 return _by_folder[folder]
-    if _whole_process is not None and ownership.is_project_file(file):
-        return _whole_process
-    return None
+    return _whole_process
 
 
 def of_caller() -> Era:

@@ -349,8 +349,10 @@ class Supervisor:
             outcome, reason = unfinished
         else:
             if caught:
-                iteration = caught["iteration"]
-                journal.say(f"the script caught an exception that ended its last training after iteration {iteration}.")
+                journal.say(
+                    f"the last training ended early, after iteration {caught['iteration']}, by sys.exit or by an "
+                    "exception that the script caught."
+                )
             return "finished", 0
         self._reason = f"the script came to its end, but {reason}.\n"
         journal.say(self._reason.rstrip())

@@ -44,7 +44,7 @@ def test_a_script_that_swallows_a_fault_is_not_finished(tmp_path, monkeypatch):
 
 def test_a_script_may_stop_early_with_an_exception_of_its_own(tmp_path):
     (tmp_path / "train.py").write_text(CATCHING.format("StopIteration"))
-    assert "caught an exception that ended its last training after iteration 3" in guarded(tmp_path, "train.py").stderr
+    assert "the last training ended early, after iteration 3" in guarded(tmp_path, "train.py").stderr
 
 
 @pytest.mark.slow
