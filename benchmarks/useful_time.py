@@ -17,6 +17,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 from harness import seconds, verdict
 
@@ -55,7 +56,7 @@ def train(snapshot_every):
         work[0] = seconds(lambda: update(*arguments))
 
     def tell(trainer):
-        print(os.getpid(), trainer.updater.iteration, time.monotonic(), work[0], flush=True)
+        print(os.getpid(), trainer.updater.iteration, work[0], flush=True)
 
     optimizer_class.update = timed_update
 
@@ -63,31 +64,52 @@ def train(snapshot_every):
     trainer.run()
 
 
+class Step(NamedTuple):
+    """One line of the script's output."""
+
+    pid: int
+    iteration: int
+    work: float
+
+
+def steps_in(log):
+    rows = map(str.split, log.read_text().split("\n")[:-1])
+    return [Step(int(pid), int(iteration), float(work)) for pid, iteration, work in rows]
+
+
+def wait_for_new_process(log, known_pids):
+    """Return the first step of a process that isn't known yet."""
+    while True:
+        for step in steps_in(log):
+            if step.pid not in known_pids:
+                return step
+        time.sleep(0.05)
+
+
 def useful_share(command, folder, restarts_itself):
-    """From the first step of one life to that of a later one, so that whole cycles are counted."""
+    """Measure from the first step of one process to that of a later one, so that whole cycles are counted."""
     log = folder / "steps"
-
-    def lines():
-        rows = map(str.split, log.read_text().split("\n")[:-1])
-        return [(int(pid), int(step), float(at), float(work)) for pid, step, at, work in rows]
-
+    first_steps = []
+    # These are read here, because under `run` the script's own clock leaves out the time for which it was down.
+    first_times = []
     with open(log, "a") as out:
-        process, firsts, crash_at = None, [], time.monotonic()
+        crash_at = time.monotonic()
         for life in range(CRASHES + 1):
-            if process is None or not restarts_itself:
+            if life == 0 or not restarts_itself:
                 process = subprocess.Popen(command, cwd=folder, stdout=out, stderr=subprocess.DEVNULL)
-            while not (new := [line for line in lines() if line[0] not in [first[0] for first in firsts]]):
-                time.sleep(0.1)
-            firsts.append(new[0])
+            first_steps.append(wait_for_new_process(log, {step.pid for step in first_steps}))
+            first_times.append(time.monotonic())
             if life < CRASHES:
                 crash_at += CRASH_SECONDS
                 time.sleep(max(0, crash_at - time.monotonic()))
-                os.kill(new[0][0], signal.SIGKILL)
-                restarts_itself or process.wait()
+                os.kill(first_steps[-1].pid, signal.SIGKILL)
+                if not restarts_itself:
+                    process.wait()
         process.terminate()
         process.wait()
-    work_of = {step: work for _, step, _, work in lines()}  # A step that was redone counts once.
-    return sum(work_of[step] for step in range(firsts[1][1], firsts[-1][1])) / (firsts[-1][2] - firsts[1][2])
+    work_of = {step.iteration: step.work for step in steps_in(log)}  # A step that was redone counts once.
+    kept = range(first_steps[1].iteration, first_steps[-1].iteration)
+    return sum(work_of[iteration] for iteration in kept) / (first_times[-1] - first_times[1])
 
 
 def main(folder):
