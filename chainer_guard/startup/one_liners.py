@@ -4,7 +4,7 @@ Python has no hook for the code after `-c`. So if that code is Python 2, the pro
 compiles it through the repairs.
 
 `print(7 / 2)` is valid in both versions. Such code is Python 2 if the job has started it as `python2`, or as `python`
-in a Python 2 project. A spawned worker is started by its full path, and so has neither name.
+in a Python 2 project, or if a Python 2 script has started it as `sys.executable`.
 """
 
 from __future__ import annotations
@@ -24,7 +24,9 @@ from . import repairs
 
 _COMPILER = "_compile_python_2"
 _REPLACED = re.compile(rf"(-\w+|)exec\({_COMPILER}\((.*)\)\)")
-# Code that compiles is searched for signs of Python 2 only if it has one of these. Every spawned worker comes here.
+# The code with which a library starts its workers and helpers.
+_OF_A_LIBRARY = re.compile(r"^from (multiprocess(ing)?|joblib|loky|billiard)\.|chainer_guard\.")
+# Code that compiles is searched for signs of Python 2 only if it has one of these.
 _MAY_BE_OLD = re.compile(r"print *>>|\b(xrange|unicode|raw_input|reduce|has_key|iter(items|keys|values)|cPickle)\b")
 
 
@@ -36,7 +38,7 @@ def prepare(arguments: list[str], program: str) -> None:
     _, code, *rest = shell.without_python_options(arguments)
     if code.startswith(f"exec({_COMPILER}("):
         setattr(builtins, _COMPILER, _compile_python_2)
-    elif _is_python_2(code, program):
+    elif (program or not _OF_A_LIBRARY.search(code)) and _is_python_2(code, program):
         repairs.choose_for_python_2_code()
         replaced = list(arguments)
         index = -1 - len(rest)
@@ -70,6 +72,9 @@ def prepare_standard_input(program: str) -> None:
 
 
 def _means_python_2(program: str) -> bool:
+    if not program:
+        started_as = os.fsdecode(Path("/proc/self/cmdline").read_bytes().partition(b"\0")[0])
+        return started_as == sys.executable and repairs.inherits_python_2()
     return program.startswith("python2") or (program == "python" and repairs.is_python_2_project())
 
 

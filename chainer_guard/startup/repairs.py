@@ -6,24 +6,28 @@ as it starts.
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import sys
+from pathlib import Path
 from types import ModuleType
 from typing import Any, Sequence
 
 from .._errors import GuardError
 from ..core import hooks
-from ..core.rundir import journal
+from ..core.rundir import children, journal
+from ..core.rundir.channel import ChildConfig
 from ..core.source import loading, shell
 from ..core.source.source import Source
+from ..core.system.files import read_from, replacing
 from ..legacy import reviving
 from ..legacy.eras import Age, Era, ProjectEras, Release, subject_of
 from . import shadowing
 
 _VARIABLE = "CHAINER_GUARD_REPAIRS"
-# Holds the decision for a shell job's first Python 2 script, in the same form. The job's `python -c` follows it.
-_PYTHON_2_VARIABLE = "CHAINER_GUARD_PYTHON_2_REPAIRS"
+# Holds a shell job's script, its working directory and its flags, as JSON.
+_SHELL_JOB_VARIABLE = "CHAINER_GUARD_SHELL_JOB"
 
 
 def choose(words: Sequence[str], python: int | None, chainer: Release | None) -> None:
@@ -45,6 +49,44 @@ def choose(words: Sequence[str], python: int | None, chainer: Release | None) ->
 
 def pass_flags_on(script: str, python: int | None, chainer: Release | None) -> None:
     """Leave the flags for the Pythons that a shell script starts. Each of them decides the rest for itself."""
+    os.environ[_SHELL_JOB_VARIABLE] = json.dumps([os.path.abspath(script), os.getcwd(), python, chainer])
+    _hand_on(python, chainer, os.path.dirname(os.path.realpath(script)), _from_flags([script], python, chainer))
+
+
+def is_python_2_project() -> bool:
+    """Return whether the script that has started this Python is Python 2, or is a shell job with such a script."""
+    return inherits_python_2() or bool(_shell_jobs_python_2())
+
+
+def choose_for_python_2_code() -> None:
+    """Have the modules that Python 2 code after `-c` imports mean what they do in the job's scripts."""
+    if not inherits_python_2() and (handed := _shell_jobs_python_2()):
+        os.environ[_VARIABLE] = handed
+
+
+def _shell_jobs_python_2() -> str:
+    """Return the decision for a shell job's first Python 2 script, as it is handed on, or "" if there is none.
+
+    Few jobs need it. The first Python that does leaves it in the run directory for the others.
+    """
+    if _SHELL_JOB_VARIABLE not in os.environ:
+        return ""
+    kept = children.starts_folder(Path(ChildConfig.received().directory)) / ".python-2"
+    if kept.exists():
+        return read_from(kept, limit=1 << 30)
+    script, folder, python, chainer = json.loads(os.environ[_SHELL_JOB_VARIABLE])
+    handed = ""
+    # The job may have removed its script, or filled the disk.
+    with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+        stack.callback(os.chdir, os.getcwd())
+        os.chdir(folder)
+        handed = _first_python_2(script, python, chainer and tuple(chainer))
+        with replacing(kept, durable=False) as file:
+            file.write(handed.encode())
+    return handed
+
+
+def _first_python_2(script: str, python: int | None, chainer: Release | None) -> str:
     from ..legacy.project import project
 
     commands = shell.python_commands(script)
@@ -57,24 +99,11 @@ def pass_flags_on(script: str, python: int | None, chainer: Release | None) -> N
         except Exception:  # The script may not exist yet. If the job comes to it, its own Python says what is wrong.
             continue
         if found.decision.era.python == 2:
-            _hand_on(python, chainer, str(found.graph.folder), found.decision, found.graph.added_folders)
-            os.environ[_PYTHON_2_VARIABLE] = os.environ[_VARIABLE]
-            break
-    _hand_on(python, chainer, os.path.dirname(os.path.realpath(script)), _from_flags([script], python, chainer))
+            return _as_handed(python, chainer, str(found.graph.folder), found.decision, found.graph.added_folders)
+    return ""
 
 
-def is_python_2_project() -> bool:
-    """Return whether the script that has started this Python is Python 2, or is a shell job with such a script."""
-    return _PYTHON_2_VARIABLE in os.environ or _inherits_python_2()
-
-
-def choose_for_python_2_code() -> None:
-    """Have the modules that Python 2 code after `-c` imports mean what they do in the job's scripts."""
-    if _PYTHON_2_VARIABLE in os.environ and not _inherits_python_2():
-        os.environ[_VARIABLE] = os.environ[_PYTHON_2_VARIABLE]
-
-
-def _inherits_python_2() -> bool:
+def inherits_python_2() -> bool:
     return ProjectEras.from_json(_inherited()["decision"]).era.python == 2
 
 
@@ -197,8 +226,14 @@ def _from_flags(words: Sequence[str], python: int | None, chainer: Release | Non
 def _hand_on(
     python: int | None, chainer: Release | None, folder: str, decision: ProjectEras, added_folders: Sequence[str] = ()
 ) -> None:
+    os.environ[_VARIABLE] = _as_handed(python, chainer, folder, decision, added_folders)
+
+
+def _as_handed(
+    python: int | None, chainer: Release | None, folder: str, decision: ProjectEras, added_folders: Sequence[str]
+) -> str:
     handed = {"python": python, "chainer": chainer, "folder": folder, "decision": decision.as_json()}
-    os.environ[_VARIABLE] = json.dumps({**handed, "added_folders": added_folders})
+    return json.dumps({**handed, "added_folders": added_folders})
 
 
 def _inherited() -> dict[str, Any]:

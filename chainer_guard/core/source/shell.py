@@ -8,9 +8,11 @@ from __future__ import annotations
 
 import os
 import re
-import shlex
 from pathlib import Path
-from typing import Iterator, NamedTuple, Sequence
+from typing import TYPE_CHECKING, Iterator, NamedTuple, Sequence
+
+if TYPE_CHECKING:
+    from .shell_syntax import ShellCommand
 
 SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh")
 _SUFFIXES = (".sh", ".bash", ".zsh", ".sbatch", ".slurm")
@@ -22,7 +24,6 @@ _VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)(?::?[-=]([^}]*))?\}")
 # The usual ways to ask for the script's own folder, such as `$(dirname "$0")` and `$(cd $(dirname $0) && pwd)`.
 _DIRNAME = r"""(\$\(|`) *dirname +"?(\$0|\$\{0\}|\$\{?BASH_SOURCE[^ )`"]*)"? *[)`]"""
 _OWN_FOLDER = re.compile(rf"""\$\( *cd +"?{_DIRNAME}"? *(;|&&) *pwd *\)|{_DIRNAME}""")
-_SEPARATORS = ";&|()`"
 
 
 class PythonCommand(NamedTuple):
@@ -103,18 +104,23 @@ class _ShellReader:
     def read(self, path: Path) -> Iterator[PythonCommand]:
         text = path.read_text(encoding="utf-8-sig", errors="replace")
         self._variables["_own_folder"] = [str(path.parent)]
-        text = _OWN_FOLDER.sub("${_own_folder}", text)
-        text = re.sub(r"=(\$\{[^}\"]* [^}\"]*\})", r'="\1"', text)  # shlex would split `${PY:-python -u}`.
-        for line, words in _simple_commands(text):
-            self._note_variables(words)
-            for expanded in self._expansions(words):
-                yield from self._follow(expanded, line, path)
+        yield from self._read_code(_OWN_FOLDER.sub("${_own_folder}", text), path)
 
-    def _note_variables(self, words: list[str]) -> None:
-        if words[0] in ("do", "then"):
-            words = words[1:]
-        if words[:1] == ["for"] and words[2:3] == ["in"] and words[3:]:
-            self._variables[words[1]] = [self._expand(word, 0) for word in words[3:]]
+    def _read_code(self, text: str, path: Path) -> Iterator[PythonCommand]:
+        from .shell_syntax import split  # Every Python of a run imports this module, and few need to read a script.
+
+        for command in split(text):
+            self._note_variables(command)
+            if "for" not in command.keywords:
+                for expanded in self._expansions(command.words):
+                    yield from self._follow(expanded, command.line, path)
+            if command.document and command.words[:1] and command.words[0] in (*SHELLS, "sbatch", "qsub"):
+                yield from self._read_code("\n" * command.line + command.document, path)
+
+    def _note_variables(self, command: ShellCommand) -> None:
+        words = command.words
+        if "for" in command.keywords and words[1:2] == ["in"] and words[2:]:
+            self._variables[words[0]] = [self._expand(word, 0) for word in words[2:]]
         for word in words:
             if match := _ASSIGNMENT.fullmatch(word):
                 self._variables[match[1]] = [self._expand(match[2], 0)]
@@ -140,9 +146,9 @@ class _ShellReader:
         return _VARIABLE.sub(value, word)
 
     def _follow(self, words: list[str], line: int, path: Path) -> Iterator[PythonCommand]:
-        while words and (words[0] in ("do", "then", "else", "if", "!", "{") or _ASSIGNMENT.fullmatch(words[0])):
+        while words and _ASSIGNMENT.fullmatch(words[0]):
             words = words[1:]
-        if not words or words[0] in ("echo", "printf", "for", "which", "module", "conda", "pip", "apt-get"):
+        if not words or words[0] in ("echo", "printf", "which", "module", "conda", "pip", "apt-get"):
             return
         if words[0] in ("cd", "pushd") and words[1:] and (self._folder / words[1]).is_dir():
             self._folder = Path(os.path.normpath(self._folder / words[1]))
@@ -168,40 +174,3 @@ class _ShellReader:
         elif words and not words[0].startswith(("-", "<")):
             script = os.path.normpath(self._folder / words[0])
             yield PythonCommand((script, *words[1:]), line, self._folder)
-
-
-def _simple_commands(text: str) -> Iterator[tuple[int, list[str]]]:
-    """Yield each command's line and words, as far as its first redirection."""
-    pending = ""
-    for number, line in enumerate(text.split("\n"), 1):
-        if not pending:
-            first_line = number
-        if line.endswith("\\"):
-            pending += line[:-1] + " "
-            continue
-        uncommented = re.sub(r"(^|\s)#.*", "", pending + line)
-        pending = ""
-        lexer = shlex.shlex(uncommented, posix=True, punctuation_chars=_SEPARATORS)
-        lexer.whitespace_split = True
-        lexer.commenters = ""
-        try:
-            tokens = list(lexer)
-        except ValueError:  # A quotation that goes on in the next line is text, not a command.
-            continue
-        for words in _split_at_separators(tokens):
-            yield first_line, words
-
-
-def _split_at_separators(tokens: list[str]) -> Iterator[list[str]]:
-    words: list[str] = []
-    is_redirected = False
-    for token in [*tokens, ";"]:
-        if token and not token.strip(_SEPARATORS):
-            if words:
-                yield words
-            words = []
-            is_redirected = False
-        elif re.match(r"\d?[<>]", token):
-            is_redirected = True
-        elif not is_redirected:
-            words.append(token)

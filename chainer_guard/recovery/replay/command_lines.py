@@ -7,30 +7,21 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import itertools
 import os
 import re
-import shlex
 from dataclasses import dataclass, field
 from typing import Any, Iterable, Iterator
 
+from ...core.source import shell_syntax
 from .locations import absolute, is_file, is_folder, status_of
 
 _WORD = re.compile(r"""[^\s'"<>|;&=(),\[\]]+""")
-_TOKEN = re.compile(
-    r"""(?P<comment>\#.*)
-    |\d*(?P<redirection>>>|>&|>|<)
-    |(?P<separator>[;&|\n()])
-    |(?P<word>(?:'[^']*'|"(?:\\.|[^"\\])*"|\\.|[^\s'"<>|;&()\\])+)""",
-    re.VERBOSE,
-)
 # These programs write only to their standard output.
 READERS = re.compile(
     "cat|cd|clear|cut|date|df|du|echo|free|grep|head|hostname|ls|md5sum|nproc|printf|ps|pwd|sleep|stty|sync|tail|test|"
     "tput|tr|true|uname|uptime|wc|which|whoami"
 )
 _SHELLS = frozenset({"bash", "sh"})
-_KEYWORDS = frozenset({"do", "else", "then"})
 _REMOVERS = frozenset({"mv", "rm", "rmdir", "unlink"})
 # These refuse a file that has a second hard link.
 _COMPRESSORS = frozenset({"bunzip2", "bzip2", "gunzip", "gzip", "pigz", "unxz", "xz"})
@@ -95,6 +86,10 @@ class CommandLine:
 
     def commands(self) -> list[SimpleCommand]:
         """Return the simple commands of the line itself."""
+        return self._commands
+
+    @functools.cached_property
+    def _commands(self) -> list[SimpleCommand]:
         if self.shell_text is None:
             return [SimpleCommand(self._folder, self._arguments)]
         return list(_split(self.shell_text, self._folder))
@@ -142,27 +137,12 @@ def holds_working_directory(path: str) -> bool:
 
 
 def _split(text: str, folder: str) -> Iterator[SimpleCommand]:
-    command = SimpleCommand(folder)
-    operator = None
-    for token in _TOKEN.finditer(text.replace("\\\n", "") + "\n"):
-        if token["redirection"]:
-            operator = token["redirection"]
-        elif token["word"] and operator:
-            command.redirections.append((operator, _unquoted(token["word"])))
-            operator = None
-        elif token["word"]:
-            command.words.append(_unquoted(token["word"]))
-        elif token["separator"]:
-            command.words = list(itertools.dropwhile(_KEYWORDS.__contains__, command.words))
-            if command.words or command.redirections:
-                yield command
-            if command.program == "cd":
-                folder = os.path.join(folder, command.words[-1])
-            command = SimpleCommand(folder)
-
-
-def _unquoted(word: str) -> str:
-    return "".join(shlex.split(word))
+    for found in shell_syntax.split(text):
+        command = SimpleCommand(folder, found.words, found.redirections)
+        if command.words or command.redirections:
+            yield command
+        if command.program == "cd":
+            folder = os.path.join(folder, command.words[-1])
 
 
 def _text_of_shell_script(path: str) -> str:
@@ -172,5 +152,5 @@ def _text_of_shell_script(path: str) -> str:
     with contextlib.suppress(OSError), open(path, "rb") as file:  # The command will fail to read it too.
         text = os.fsdecode(file.read(_MAX_SCRIPT_BYTES))
         if path.endswith(".sh") or re.match(r"#!.*sh\b", text):
-            return re.sub(r"(?m)^\s*#.*", "", text)
+            return text
     return ""

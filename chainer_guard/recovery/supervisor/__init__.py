@@ -16,5 +16,5 @@ script begins. So its parent sees one process and one exit status, however often
         python train.py --lr 0.1        supervisor of this child
           python train.py --lr 0.1      the training
 
-`child` is the child's side of that, and `family` is the job's. `retracing` checks a job that runs again.
+`child` is the child's side of that, and `family` is the job's. `retracing` and `leftovers` check a job that runs again.
 """

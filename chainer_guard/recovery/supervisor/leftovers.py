@@ -1,125 +1,264 @@
-"""Finds out from the disk whether a shell script's own commands have done harm by running again.
+"""Finds out from the disk whether a job's own commands have done harm by running again.
 
+    sed -i 1d data.csv
     [ -d result ] && mv result result.bak
     python train.py
 
-The second time, this job finds the interrupted training's `result`, and leaves a `result.bak` that an undisturbed job
-wouldn't. One rule covers all such commands: a job that has come back to where it was interrupted must have the files
-that it had then. So its folder is listed before it runs again, and compared when it reaches its last child.
+The second time, this job drops another row, and leaves a `result.bak` that an undisturbed job wouldn't. One rule covers
+all such commands: a job that has come back to where it was interrupted must have the files that it had then. So its
+folder is listed before it runs again, and compared when it reaches its last child.
 
-Names and sizes are compared, but not contents, which often hold the time at which they were written.
+Nothing marks how far the job had got after that child. So those commands are judged at the job's end, by two signs: a
+file has been given its last lines once more, or an edit in place has had another result.
 """
 
 from __future__ import annotations
 
 import collections
+import glob
+import hashlib
 import json
 import os
+import re
+import stat
 from pathlib import Path
-from typing import Dict
+from typing import Any, Iterable, NamedTuple
 
-from ...core.rundir import children
+from ...core.rundir import children, journal
 from ...core.rundir.paths import RunPaths
 from ...core.rundir.record import RunRecord
 from ...core.rundir.units import shown
+from ...core.source import shell_files
+from ...core.source.shell import is_shell_script
+from ...core.source.shell_files import FileUses
 from ...core.system.files import open_files, read_from, replacing
-from ..replay.ending import childrens_paths
+from ..replay.ending import childrens_paths, made_paths
 from . import retracing
 
 # Folders are listed from the top down, until they have given this many names. The rest is most likely a dataset.
 _MAX_LISTED = 100_000
+# The smallest of the files that the job has written are digested, up to this many bytes. The others have only a size.
+_MAX_DIGESTED = 256 << 20
+# How many bytes of a file are read on each side of the place where the job went on appending.
+_MAX_COMPARED = 16 << 20
 _MAX_NAMED = 3
-# The size that stands for a folder.
-_FOLDER = -1
+# Dates and times of day are left out of each comparison, and so are the formats that hold them in other ways.
+_TIME = re.compile(rb"(\b[A-Z][a-z]{2} [A-Z][a-z]{2} +\d+ |\d{4}-\d\d-\d\d[ T])?\d\d:\d\d:\d\d([.,]\d+)?")
+_FORMATS_WITH_TIMES = (".bz2", ".eps", ".gz", ".mat", ".pdf", ".svg", ".tar", ".tgz", ".xz", ".zip")
 
-Sizes = Dict[str, int]
+
+class ListedFile(NamedTuple):
+    """A file as it was at some time. Anything else, such as a folder, has only zeros."""
+
+    size: int = 0
+    modified: float = 0
+    changed: float = 0
+    """When it was last written or renamed."""
+    digest: str = ""
 
 
-def note_files(job: Path) -> None:
-    """List the working directory, because the job in the run directory `job` is about to run again."""
-    listings: dict[str, Sizes] = {}
-    waiting = collections.deque([os.getcwd()])
-    listed = 0
-    while waiting and listed < _MAX_LISTED:
-        folder = waiting.popleft()
-        if RunPaths(Path(folder)).record.exists():  # It is a run directory.
-            continue
-        listings[folder] = _sizes_in(folder)
-        listed += len(listings[folder])
-        waiting.extend(path for path, size in listings[folder].items() if size == _FOLDER)
-    # The job hasn't started yet, so a file that is open is someone else's: nohup.out, or the log of a `tee` after us.
-    outputs = [path for pid in os.listdir("/proc") if pid.isdigit() for path in open_files(int(pid)).values()]
-    outputs = [path for path in set(outputs) if os.path.dirname(path) in listings]
-    _write(_listing_file(job), [listings, outputs])
+class Listing(NamedTuple):
+    """A job's files before it ran again."""
+
+    folders: list[str]
+    files: dict[str, ListedFile]
+    others: list[str]
+    """The files that another program had open, such as nohup.out, or the log of a `tee` after us."""
+    uses: FileUses
+    began: float
+    """When the job's run began."""
+
+
+def note_files(job: Path, script: Path) -> None:
+    """List the files of the job in the run directory `job`, because it is about to run again.
+
+    A Python job's restart puts its own files right. Only those that its shell scripts write are listed.
+    """
+    uses = shell_files.file_uses(script)
+    folders, files = _list_tree(os.getcwd()) if is_shell_script(script) else ([], {})
+    named = [path for pattern in uses.appended + uses.edited for path in glob.glob(pattern) if os.path.isfile(path)]
+    files.update(_list(map(os.path.realpath, named)))
+    if not files:
+        return
+    open_paths = {path for pid in os.listdir("/proc") if pid.isdigit() for path in open_files(int(pid)).values()}
+    began = min(_launches(job), default=0)
+    room = _MAX_DIGESTED
+    for path in sorted(files.keys() - childrens_paths(job), key=files.__getitem__):
+        if files[path].changed >= began and files[path].size <= room:
+            room -= files[path].size
+            files[path] = files[path]._replace(digest=_digest(path, files[path].size))
+    _write(job, ".files", Listing(folders, files, sorted(open_paths & files.keys()), uses, began))
 
 
 def compare(child: Path) -> None:
     """Note how the job's files differ, if this child is as far as the job had got. `report` has the last word."""
     job = child.parents[1]
     record = RunRecord.read(child)
-    if record is None or not _listing_file(job).exists():
+    if record is None or (record.finished and not all(map(children.has_started, children.directories(job)))):
         return
-    if record.finished and not all(map(children.has_started, children.directories(job))):
+    before = _read_listing(job)
+    if before is None or children.count(job, ".compared") > 1:
         return
-    if children.count(job, ".compared") > 1:
-        return
-    listings, outputs = json.loads(_listing_file(job).read_bytes())
-    before = {path: size for sizes in listings.values() for path, size in sizes.items()}
-    now = {path: size for folder in listings for path, size in _sizes_in(folder).items()}
-    changes = dict.fromkeys(now.keys() - before.keys(), "made")
-    # After a finished child, the job had gone on, and so had later files. A shorter file is being written anew.
-    if not record.finished:
-        changes.update(dict.fromkeys(before.keys() - now.keys(), "removed"))
-        changes.update({path: "added to" for path in now.keys() & before.keys() if now[path] > before[path]})
-    explained = {*outputs, *childrens_paths(job)}
-    _write(_changes_file(job), {path: change for path, change in changes.items() if path not in explained})
+    now = _list([*before.files, *(path for folder in before.folders for path in _paths_in(folder))])
+    launched = max(_launches(child), default=0)
+    changes = dict.fromkeys(now.keys() - before.files.keys(), "made")
+    for path, old in before.files.items():
+        # A later change may be one that the job has yet to make again.
+        is_settled = 0 < old.changed < launched
+        if path not in now:
+            changes[path] = "removed" if is_settled or not record.finished else ""
+        elif now[path].size > old.size and _has_only_grown(path, before):
+            changes[path] = "added to"
+        elif is_settled and _is_rewritten(path, now[path], before):
+            changes[path] = "rewrote"
+        elif now[path].size < old.size:  # It is being written anew.
+            changes[path] = ""
+    # The child's `>> log` gets nothing twice that a restart wouldn't print twice.
+    outputs = dict.fromkeys(open_files(os.getpid()).values(), "")
+    _write(job, ".changes", [launched, {**outputs, **changes}])
 
 
 def report(job: Path) -> None:
     """Name the differences that have lasted until the job's end. The others were temporary."""
-    changes = json.loads(read_from(_changes_file(job), limit=1 << 30) or "{}")
-    lasting = [path for path, change in sorted(changes.items()) if os.path.lexists(path) != (change == "removed")]
-    if not lasting:
+    before = _read_listing(job)
+    if before is None:
         return
-    deeds = ", ".join(f"{changes[path]} {shown(path)}" for path in lasting[:_MAX_NAMED])
-    if len(lasting) > _MAX_NAMED:
-        deeds += f" and changed {len(lasting) - _MAX_NAMED} more"
-    retracing.report(
-        f"its shell commands ran again, and {deeds} before it was back where it had been interrupted. "
-        "Check those files, unless an edit of yours or another program explains them."
-    )
+    launched, changes = _read(job, ".changes") or (0, {})
+    written = [path for path, old in before.files.items() if old.changed >= before.began and path not in changes]
+    for path, now in _list(written).items():
+        old = before.files[path]
+        is_late_edit = old.changed >= launched and shell_files.matches(path, before.uses.edited)
+        if now.size > old.size and _has_only_grown(path, before) and _repeats_its_end(path, old.size):
+            changes[path] = "repeated lines in"
+        elif is_late_edit and _is_rewritten(path, now, before):
+            changes[path] = "rewrote"
+    explained = {*before.others, *childrens_paths(job), *map(str, made_paths(job))}
+    deeds = [
+        f"{change} {shown(path)}"
+        for path, change in sorted(changes.items())
+        if change and path not in explained and os.path.lexists(path) != (change == "removed")
+    ]
+    if deeds:
+        more = f" and changed {len(deeds) - _MAX_NAMED} more" if len(deeds) > _MAX_NAMED else ""
+        retracing.report(
+            f"its shell commands ran again, and {', '.join(deeds[:_MAX_NAMED])}{more}. "
+            "Check those files, unless an edit of yours or another program explains them."
+        )
 
 
-def _sizes_in(folder: str) -> Sizes:
-    """Return the size at each path in a folder, other than hidden files and Python's caches."""
-    sizes = {}
+def _has_only_grown(path: str, before: Listing) -> bool:
+    """Return whether a file that is now longer has been appended to."""
+    if shell_files.matches(path, before.uses.replaced) and not shell_files.matches(path, before.uses.appended):
+        return False
+    old = before.files[path]
+    return not old.digest or _digest(path, old.size) == old.digest
+
+
+def _is_rewritten(path: str, now: ListedFile, before: Listing) -> bool:
+    """Return whether a file has other contents, for a reason other than the time or the machine."""
+    old = before.files[path]
+    if (now.size, now.modified, now.changed) == (old.size, old.modified, old.changed):
+        return False
+    if old.changed < before.began:  # The job didn't write it the first time.
+        return (now.size, now.modified) != (old.size, old.modified)
+    is_note = shell_files.matches(path, before.uses.notes) and not shell_files.matches(path, before.uses.edited)
+    if is_note or path.endswith(_FORMATS_WITH_TIMES):
+        return False
+    if old.digest and now.size <= _MAX_DIGESTED:
+        return _digest(path, now.size) != old.digest
+    return now.size != old.size
+
+
+def _repeats_its_end(path: str, offset: int) -> bool:
+    """Return whether the lines after `offset` begin with those that come just before it.
+
+    That may be chance, as in a file of labels. So they must be many, or the first of them must be there only once.
+    """
+    start = max(0, offset - _MAX_COMPARED)
+    earlier = list(filter(bytes.strip, _contents(path, start, offset - start).splitlines()))
+    added = list(filter(bytes.strip, _contents(path, offset, _MAX_COMPARED).splitlines()))
+    places = [index for index, line in enumerate(earlier) if line in added[:1]]
+    for index in {*places[:1], *places[-100:]}:
+        end = earlier[index:]
+        if added[: len(end)] == end and (index == places[0] or sum(map(len, end)) >= 32):
+            return True
+    return False
+
+
+def _digest(path: str, size: int) -> str:
+    return hashlib.sha256(_contents(path, 0, size)).hexdigest()
+
+
+def _contents(path: str, start: int, size: int) -> bytes:
+    """Return a part of a file. If it is text, its dates and times of day are left out."""
     try:
-        entries = list(os.scandir(folder))
+        with open(path, "rb") as file:
+            file.seek(start)
+            data = file.read(size)
     except OSError:  # It has been removed, or is another user's.
-        return {}
-    for entry in entries:
-        if entry.name.startswith(".") or entry.name == "__pycache__":
-            continue
-        try:
-            is_folder = entry.is_dir(follow_symlinks=False)
-            sizes[entry.path] = _FOLDER if is_folder else entry.stat(follow_symlinks=False).st_size
-        except OSError:  # It has just been removed.
-            continue
-    return sizes
+        return b""
+    if b"\0" in data or not re.search(rb":\d\d:", data):  # This search is far quicker than the next.
+        return data
+    return _TIME.sub(b"<time>", data)
 
 
-def _write(file: Path, value: object) -> None:
+def _launches(directory: Path) -> list[float]:
+    """Return the times at which a run was started."""
+    events = journal.read(directory) if RunPaths(directory).journal.exists() else []
+    return [event["time"] for event in events if event["event"] == "launch" and event.get("time")]
+
+
+def _list_tree(top: str) -> tuple[list[str], dict[str, ListedFile]]:
+    folders = []
+    files: dict[str, ListedFile] = {}
+    waiting = collections.deque([top])
+    while waiting and len(files) < _MAX_LISTED:
+        folder = waiting.popleft()
+        if not RunPaths(Path(folder)).record.exists():  # Else it is a run directory.
+            found = _list(_paths_in(folder))
+            folders.append(folder)
+            files.update(found)
+            waiting.extend(path for path, file in found.items() if not file.changed and not os.path.islink(path))
+    return folders, files
+
+
+def _paths_in(folder: str) -> list[str]:
+    """Return what a folder holds, other than hidden files and Python's caches."""
     try:
-        file.parent.mkdir(exist_ok=True)
-        with replacing(file, durable=False) as output:
+        names = os.listdir(folder)
+    except OSError:  # It has been removed, or is another user's.
+        return []
+    return [os.path.join(folder, name) for name in names if not name.startswith(".") and name != "__pycache__"]
+
+
+def _list(paths: Iterable[str]) -> dict[str, ListedFile]:
+    files = {}
+    for path in set(paths):
+        try:
+            status = os.lstat(path)
+        except OSError:  # It has been removed.
+            continue
+        is_file = stat.S_ISREG(status.st_mode)
+        files[path] = ListedFile(status.st_size, status.st_mtime, status.st_ctime) if is_file else ListedFile()
+    return files
+
+
+def _read_listing(job: Path) -> Listing | None:
+    if found := _read(job, ".files"):
+        folders, files, others, uses, began = found
+        listed = {path: ListedFile(*file) for path, file in files.items()}
+        return Listing(folders, listed, others, FileUses(*uses), began)
+    return None
+
+
+def _read(job: Path, name: str) -> Any:
+    return json.loads(read_from(children.starts_folder(job) / name, limit=1 << 30) or "null")
+
+
+def _write(job: Path, name: str, value: object) -> None:
+    try:
+        children.starts_folder(job).mkdir(parents=True, exist_ok=True)
+        with replacing(children.starts_folder(job) / name, durable=False) as output:
             output.write(json.dumps(value).encode())
     except OSError as error:
         retracing.report(f"what its shell commands did when they ran again can't be checked: {error}")
-
-
-def _listing_file(job: Path) -> Path:
-    return children.starts_folder(job) / ".files"
-
-
-def _changes_file(job: Path) -> Path:
-    return children.starts_folder(job) / ".changes"

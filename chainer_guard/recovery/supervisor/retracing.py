@@ -7,20 +7,14 @@ Where that doesn't hold, or we can't tell, the run says so and isn't called exac
 
 from __future__ import annotations
 
-import glob
-import os
 from pathlib import Path
 from typing import Sequence
 
 from ...core.rundir import children, events
 from ...core.rundir.record import RunRecord
-from ...core.rundir.units import shown
-from ...core.source import shell_loops
+from ...core.source import shell_loops, shell_syntax
 from ...core.system.files import read_from
 from . import naming, shell_job, trials
-
-# How many bytes of a file are compared, on each side of the place where the job went on appending.
-_MAX_COMPARED = 16 << 20
 
 
 def report(departure: str) -> None:
@@ -71,37 +65,8 @@ def may_be_a_later_trial(child: Path, words: Sequence[str]) -> bool:
     if trials.pass_of(child):
         return False
     script = naming.script_name(words)
-    return any(shell_loops.may_skip_trials(text, script) for text in shell_job.scripts_of_shells_above())
-
-
-class AppendedFiles:
-    """The files that a job's shell commands append to, as they were before the job ran again."""
-
-    def __init__(self, script: Path) -> None:
-        patterns = shell_loops.appended_files(script)
-        paths = [path for pattern in patterns for path in glob.glob(pattern) if os.path.isfile(path)]
-        self._sizes = {Path(os.path.abspath(path)): os.path.getsize(path) for path in paths}
-
-    def check(self) -> None:
-        """Report each file that has been given a line which it already had."""
-        for path, size in self._sizes.items():
-            if _repeats_a_line(path, size):
-                report(
-                    f"its shell commands ran again, and appended lines to {shown(path)} that it already had. "
-                    f"The first {size} bytes are from before. To avoid this, empty the file at the top of the script."
-                )
-
-
-def _repeats_a_line(path: Path, offset: int) -> bool:
-    """Return whether a line after `offset` is also there before it. Blank lines don't count."""
-    try:
-        with open(path, "rb") as file:
-            start = file.seek(max(0, offset - _MAX_COMPARED))
-            earlier = file.read(offset - start).splitlines()
-            added = file.read(_MAX_COMPARED).splitlines()
-    except OSError:  # The job has removed it.
-        return False
-    return any(map(bytes.strip, set(earlier).intersection(added)))
+    shells = map(shell_syntax.split, shell_job.scripts_of_shells_above())
+    return any(shell_loops.may_skip_trials(commands, script) for commands in shells)
 
 
 def _rivals_file(child: Path) -> Path:

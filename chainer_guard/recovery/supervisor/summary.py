@@ -61,7 +61,9 @@ class Summary:
         """Journal the totals, and return the closing line. `iteration` is where the script last stood."""
         self.catch_up()
         every = [followed.totals for followed in self._followed.values()]
-        faults = sum(sum(totals.faults.values()) for totals in every)
+        # If the whole job was killed, each of its processes has recorded that one fault.
+        vanished = [totals.faults.get("preempted", 0) for totals in every]
+        faults = sum(sum(totals.faults.values()) for totals in every) - sum(vanished) + max(vanished)
         redone = sum(totals.steps_redone for totals in every)
         lost = sum(map(_seconds_lost, every))
         events.summary(outcome, faults, redone, lost)

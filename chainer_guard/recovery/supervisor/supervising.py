@@ -67,7 +67,6 @@ class Supervisor:
         self._rehearses = False
         self._was_asked_to_stop = False
         self._restarts = 0
-        self._appended: retracing.AppendedFiles | None = None
 
     def supervise(self) -> Ending:
         cells = self._channel.cells
@@ -180,10 +179,8 @@ class Supervisor:
     def _start(self, changes: dict[str, str]) -> int:
         self._rehearses = self._is_rehearsing()
         self._family.begin()
-        if children.directories(self._run.directory):
-            self._appended = retracing.AppendedFiles(Path(self._options.words[0]))
-            if self._is_shell_script:
-                leftovers.note_files(self._run.directory)
+        if children.directories(self._run.directory) or (self._is_shell_script and self._run.is_continued):
+            leftovers.note_files(self._run.directory, Path(self._options.words[0]))
         seed = self._run.record.seed
         environment = {**os.environ, **self._config().environment(), **changes}
         if environment.get("PYTHONHASHSEED", "") in ("", "random"):
@@ -229,9 +226,7 @@ class Supervisor:
             self._family.notice_dead_workers()
         self._end_leftovers(ended)
         records.note_death(self._run.directory)
-        if self._appended is not None:
-            self._appended.check()
-            leftovers.report(self._run.directory)
+        leftovers.report(self._run.directory)
         return ended
 
     def _is_rehearsing(self) -> bool:

@@ -2,7 +2,7 @@
 
 import os
 
-from chainer_guard.core.source import shell
+from chainer_guard.core.source import shell, shell_syntax
 
 import pytest
 
@@ -38,6 +38,20 @@ def test_the_python_commands_are_found(tmp_path, monkeypatch, line_end):
         (10, "project/score.py", "project/tools"),
         (11, "-m package.choose", "project/tools"),
     ]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("a 'b # c' \\\n d\\ e $# # f", [["a", "b # c", "d e", "$#"]]),
+        ('x="$(a "b)")" `c` &> log', [['x=$(a "b)")', "`c`"], ["a", "b)"], ["c"]]),
+        ("cat <<EOF\nit's; rm a\nEOF\nb '\n'", [["cat"], ["b", "\n"]]),
+        ("for ((i=0; i<3; i++)); do f() { a; }; done", [["((i=0; i<3; i++))"], ["f"], ["a"], [], []]),
+        ("a 'b $(", [["a", "'b", "$("]]),
+    ],
+)
+def test_code_is_split_into_commands(text, expected):
+    assert [command.words for command in shell_syntax.split(text)] == expected
 
 
 @pytest.mark.parametrize(

@@ -4,13 +4,15 @@ import hashlib
 import json
 import os
 import signal
+import subprocess
 import sys
+import time
 
 from chainer_guard import cli
-from chainer_guard.core.rundir import children, journal
+from chainer_guard.core.rundir import children, events, journal
 from chainer_guard.core.rundir.paths import RunPaths
 from chainer_guard.core.rundir.record import RunRecord
-from chainer_guard.core.source import shell_loops
+from chainer_guard.core.source import shell_loops, shell_syntax
 from chainer_guard.recovery.supervisor import leftovers
 from tests import support
 from tests.recovery.supervisor.driving import Folder, is_gone, our_lines
@@ -172,7 +174,7 @@ def test_a_job_fails_if_a_trial_that_is_known_by_its_order_is_passed_over(folder
     ],
 )
 def test_the_variables_that_tell_a_loop_s_trials_apart(script, variables):
-    assert shell_loops.pass_variables(script) == variables
+    assert shell_loops.pass_variables(shell_syntax.split(script)) == variables
 
 
 @pytest.mark.slow
@@ -182,7 +184,7 @@ def test_a_job_that_does_not_retrace_its_steps_is_not_called_exact(folder):
     folder.go()
     said = folder.run("job.sh").stderr
     assert "never came back to `member.py a`, and trained `member.py b`" in said
-    assert "appended lines to log" in said and said.endswith("NOT exact\n")
+    assert "repeated lines in log" in said and said.endswith("NOT exact\n")
 
 
 @pytest.mark.slow
@@ -191,24 +193,59 @@ def test_a_job_that_comes_back_with_other_files_is_not_called_exact(folder):
     folder.run("job.sh", check=False)
     folder.go()
     said = folder.run("job.sh").stderr
-    assert "ran again, and made old before" in said and said.endswith("NOT exact\n")
+    assert "ran again, and made old. " in said and said.endswith("NOT exact\n")
 
 
-def test_a_log_that_was_open_before_the_job_ran_again_is_not_the_job_s(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    job = tmp_path / ".job"
+@pytest.mark.parametrize(
+    ("before_child", "after_child", "deeds"),
+    [
+        ("sed -i s/1/2/ data", "", None),
+        ("sed -i y/123/231/ data", "", "rewrote data"),
+        ("sed -i 1d data", "", "rewrote data"),
+        ("", "sed -i 1d ../outside", "rewrote"),
+        ("n=$(cat count); echo $((n + 1)) > count", "", "rewrote count"),
+        ("ls r* > found", "touch r1", "rewrote found"),
+        ("date >> log", "", "added to log"),
+        ("", "echo 0.9 >> ../outside", "repeated lines in"),
+        ("", "sh -c 'cat data >> all'", "repeated lines in all"),
+        ("echo $$ > pid; sh -c 'date +%T.%N > t'; tar czf code.tgz pid", "", None),
+        (": > log; echo a >> log", "echo a >> log; cp data copy", None),
+        ("echo $$ >> open.log", "", None),
+    ],
+)
+def test_what_a_job_s_commands_change_by_running_again(tmp_path, monkeypatch, before_child, after_child, deeds):
+    (tmp_path / "project").mkdir()
+    monkeypatch.chdir(tmp_path / "project")
+    subprocess.run("seq 3 | tee data > ../outside; echo 0 > count", shell=True, check=True)
+    script = tmp_path / "job.sh"
+    script.write_text(f"{before_child}\n{after_child}")
+    job = tmp_path / "run"
     child = RunPaths(job).children / "train-0"
     child.mkdir(parents=True)
-    monkeypatch.setattr(leftovers.RunRecord, "read", lambda _: RunRecord("id", 1, ["train.py"], False))
+    RunRecord("id", 1, ["train.py"], False).write(child)
+    for directory, commands in ((job, before_child), (child, after_child)):
+        with journal.opened(directory):
+            events.launch()
+        _wait_for_the_files_clock(tmp_path)
+        subprocess.run(commands, shell=True, check=False)
+        _wait_for_the_files_clock(tmp_path)
+
     said = []
     monkeypatch.setattr(leftovers.retracing, "report", said.append)
-    with open("tee.log", "w") as log:
-        leftovers.note_files(job)
-        log.write("resuming")
-    (tmp_path / "backup").touch()
+    with open("open.log", "a"):
+        leftovers.note_files(job, script)
+    subprocess.run(before_child, shell=True, check=False)
     leftovers.compare(child)
+    subprocess.run(after_child, shell=True, check=False)
     leftovers.report(job)
-    assert "ran again, and made backup before" in said[0]
+    assert [f"ran again, and {deeds}" in line for line in said] == ([True] if deeds else [])
+
+
+def _wait_for_the_files_clock(folder):
+    """It lags behind the journal's clock, which is rounded to milliseconds."""
+    clock = folder / "clock"
+    now = time.time()
+    support.wait_until(lambda: clock.touch() or clock.stat().st_ctime > now + 0.001)
 
 
 @pytest.mark.parametrize(
@@ -221,14 +258,7 @@ def test_a_log_that_was_open_before_the_job_ran_again_is_not_the_job_s(tmp_path,
     ],
 )
 def test_the_scripts_that_may_skip_one_of_a_command_s_trials(script, may_skip):
-    assert shell_loops.may_skip_trials(script, "t") == may_skip
-
-
-def test_the_files_that_a_script_appends_to(folder):
-    script = 'L="logs/$n.txt"; python t.py | tee -a "$L"; python t.py >> own; : > new; echo 1 >> new; echo 2 >>old'
-    script += "; [ -e old ] || echo header > old; rm -rf gone/; echo 3 >> gone/log"
-    folder.write("job.sh", script)
-    assert shell_loops.appended_files(folder.path / "job.sh") == ["logs/*.txt", "old"]
+    assert shell_loops.may_skip_trials(shell_syntax.split(script), "t") == may_skip
 
 
 def test_a_loop_s_variable_that_an_inner_script_uses_keeps_its_meaning(folder):
@@ -296,8 +326,9 @@ def test_the_shell_shuffles_its_data_the_same_way_after_an_interruption(folder):
 def test_a_job_in_python_2_starts_the_guard_s_python_by_its_old_name(folder):
     folder.write("tool.py", "print 7 / 2")
     lines = 'python2.7 tool.py; python -c"print 9 / 2"; python -c "print(sum(xrange(6)) / 2)"'
+    lines += f'; {sys.executable} -c "print(3 / 2)"'
     folder.write("job.py", f"import os\nprint os.system({lines!r})")
-    assert folder.run("job.py").stdout.split() == ["3", "4", "7", "0"]
+    assert folder.run("job.py").stdout.split() == ["3", "4", "7", "1", "0"]
 
 
 @pytest.mark.slow
