@@ -81,13 +81,6 @@ def function(found: Any, name: str) -> Any:
     return found
 
 
-def as_named(given: Any) -> Any:
-    """Return the function that the script named, for one that `function` has returned."""
-    if isinstance(given, functools.partial) and given.func is _call:
-        return given.args[1]
-    return given
-
-
 def number(value: Any, found: Any, name: str) -> Any:
     """Return what to give one of the functions in `TAKES_NUMBER`, which is `found`, in place of `value`."""
     if type(value) in _PLAIN_VALUES:

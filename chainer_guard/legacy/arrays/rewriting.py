@@ -22,7 +22,7 @@ from .. import table
 from ..eras import Age
 from . import lenient, promotion
 
-_OPERATORS = {
+OPERATORS = {
     ast.Add: "add",
     ast.Sub: "sub",
     ast.Mult: "mul",
@@ -36,15 +36,15 @@ _OPERATORS = {
     ast.BitOr: "or_",
     ast.BitXor: "xor",
 }
-_COMPARISONS = {ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge"}
+COMPARISONS = {ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge"}
 # These only call the function that they are given first.
 _APPLIES_FUNCTION = frozenset({"imap", "map", "partial", "reduce", "starmap"})
 _NEVER_ARRAYS = (ast.JoinedStr, ast.List, ast.Tuple, ast.Dict, ast.Set, ast.ListComp, ast.DictComp, ast.Lambda)
 # Code that catches one of these around a line or two may count on today's refusal.
 _REFUSALS = {"TypeError", "IndexError", "ValueError", "OverflowError", "AttributeError"}
-_UNEVALUATED_FIELDS = ("annotation", "returns", "pattern", "type_params")
+UNEVALUATED_FIELDS = ("annotation", "returns", "pattern", "type_params")
 # Python compiles nested calls recursively, and gives up far sooner than on a long sum.
-_MAX_DEPTH = 40
+MAX_DEPTH = 40
 # Every integer type holds these.
 _SMALL_INTEGERS = range(128)
 
@@ -75,7 +75,7 @@ class _LenientRewriter(ast.NodeTransformer):
                 self._original_names.update({alias.asname: alias.name for alias in node.names if alias.asname})
 
     def generic_visit(self, node: ast.AST) -> ast.AST:
-        unevaluated = {field: vars(node).pop(field) for field in _UNEVALUATED_FIELDS if field in vars(node)}
+        unevaluated = {field: vars(node).pop(field) for field in UNEVALUATED_FIELDS if field in vars(node)}
         super().generic_visit(node)
         vars(node).update(unevaluated)
         return node
@@ -107,7 +107,7 @@ class _LenientRewriter(ast.NodeTransformer):
         return [node, ast.copy_location(addition, node)]
 
     def visit_AugAssign(self, node: ast.AugAssign) -> ast.AST:
-        is_arithmetic = type(node.op) in _OPERATORS and not _is_no_array(node.value)
+        is_arithmetic = type(node.op) in OPERATORS and not _is_no_array(node.value)
         if isinstance(node.target, ast.Subscript) and _is_whole_literal(node.value):
             is_arithmetic = False  # Counting words is too common to slow down, and the element keeps its type.
         can_read_twice = _can_be_read_twice(node.target)
@@ -123,16 +123,16 @@ class _LenientRewriter(ast.NodeTransformer):
         self._depth += 1
         self.generic_visit(node)
         self._depth -= 1
-        if prepare is None or self._depth > _MAX_DEPTH:
+        if prepare is None or self._depth > MAX_DEPTH:
             return node
         operands = ast.Starred(self._call(prepare, node.left, node.right, at=node), ast.Load())
-        operator = helper_at("operator", _OPERATORS[type(node.op)])
+        operator = helper_at("operator", OPERATORS[type(node.op)])
         return ast.copy_location(ast.Call(operator, [operands], []), node)
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         """NumPy 1 compared a float32 with 0.1 in the same types in which it would have added them."""
         sides = (node.left, node.comparators[0])
-        is_plain = len(node.ops) == 1 and type(node.ops[0]) in _COMPARISONS
+        is_plain = len(node.ops) == 1 and type(node.ops[0]) in COMPARISONS
         is_exact = any(_is_no_array(side) or _is_whole_literal(side) for side in sides)
         prepare: Any = promotion.operands
         if isinstance(node.ops[0], (ast.Eq, ast.NotEq)):
@@ -142,7 +142,7 @@ class _LenientRewriter(ast.NodeTransformer):
         if not self._has_numpy_1 or not is_plain or is_exact:
             return node
         operands = ast.Starred(self._call(prepare, node.left, node.comparators[0], at=node), ast.Load())
-        operator = helper_at("operator", _COMPARISONS[type(node.ops[0])])
+        operator = helper_at("operator", COMPARISONS[type(node.ops[0])])
         return ast.copy_location(ast.Call(operator, [operands], []), node)
 
     def visit_If(self, node: ast.If | ast.IfExp | ast.While) -> ast.AST:
@@ -166,7 +166,7 @@ class _LenientRewriter(ast.NodeTransformer):
     def _preparer_of_operands(self, node: ast.BinOp) -> Any:
         """Return the helper that prepares the two operands, or None if they need none."""
         sides = (node.left, node.right)
-        if type(node.op) not in _OPERATORS or all(map(_is_number, sides)):
+        if type(node.op) not in OPERATORS or all(map(_is_number, sides)):
             return None
         if isinstance(node.op, ast.Mod) and _is_no_array(node.left):
             return lenient.format_operands

@@ -18,7 +18,7 @@ from . import arrays, cupy, devices, residence, scope
 _PAIRED_METHODS = ("forward", "backward", "update_core", "update_one", "init_state")
 
 # The device that Chainer gets when it asks for a GPU, as `concat_examples(batch, 0)` does. It equals the CPU.
-_IN_PLACE_OF_GPU = chainer.backend.CpuDevice()
+IN_PLACE_OF_GPU = chainer.backend.CpuDevice()
 
 
 def _instead(target: str, on_cpu: Callable[..., Any]) -> Change:
@@ -49,7 +49,7 @@ def _one_to_gpu(array: numpy.ndarray | None) -> numpy.ndarray | None:
 
 def _sending_as_to_a_gpu(stock: Stock) -> Stock:
     def send_array(device: chainer.backend.CpuDevice, array: Any) -> Any:
-        if device is _IN_PLACE_OF_GPU:
+        if device is IN_PLACE_OF_GPU:
             return _one_to_gpu(stock(device, array))
         return stock(device, array)
 
@@ -194,11 +194,11 @@ def patches() -> list[Patch]:
         "elementwise": devices.Kernel,
         "reduce": devices.Kernel,
         "raw": devices.Kernel,
-        "GpuDevice.from_device_id": lambda device_id: _IN_PLACE_OF_GPU,
+        "GpuDevice.from_device_id": lambda device_id: IN_PLACE_OF_GPU,
     }
     parts = [
         *(show(f"{module}:{name}", value, scope.covers) for name, value in shown.items()),
-        # A script's `xp` is NumPy itself where it comes from `get_array_module` or from a link.
+        # A script's `xp` is NumPy itself where it comes from an array that isn't known to be on the GPU.
         *(show(f"numpy:{name}", function, scope.covers) for name, function in cupy.LIKE.items()),
         *(show(f"numpy.random:{name}", draw, scope.covers) for name, draw in cupy.DRAWS.items()),
         show("numpy:asnumpy", arrays.copy_to_host, scope.covers),

@@ -32,7 +32,7 @@ class _StandIn(ModuleType):
     def __getattr__(self, name: str) -> Any:
         member = self._from_numpy(name)
         if callable(member) and not isinstance(member, type):
-            member = _GpuFunction(member, has_array_result=name in _REDUCTIONS)
+            member = GpuFunction(member, has_array_result=name in _REDUCTIONS)
         setattr(self, name, member)
         return member
 
@@ -57,7 +57,7 @@ class _CudnnStandIn(_StandIn):
         return super()._from_numpy(name)
 
 
-class _GpuFunction:
+class GpuFunction:
     """A function of NumPy's whose results count as being on a GPU. It keeps its attributes, such as `add.at`.
 
     With `has_array_result`, a scalar becomes an array without axes, as CuPy returns and as Chainer accepts.
@@ -79,17 +79,17 @@ class _GpuFunction:
         return getattr(self._function, name)
 
 
-def _asarray(a: Any, dtype: Any = None, order: Any = "K") -> numpy.ndarray:
+def asarray(a: Any, dtype: Any = None, order: Any = "K") -> numpy.ndarray:
     """Return a GPU's array as it is, and a copy of anything else."""
     if residence.is_on_gpu(a):
         return residence.put_on_gpu(numpy.asarray(a, dtype, order=order))
     return residence.put_on_gpu(numpy.array(a, dtype, order=order))
 
 
-def _array(obj: Any, dtype: Any = None, copy: bool = True, order: Any = "K", **options: Any) -> numpy.ndarray:
+def array(obj: Any, dtype: Any = None, copy: bool = True, order: Any = "K", **options: Any) -> numpy.ndarray:
     if copy:
         return residence.put_on_gpu(numpy.array(obj, dtype, order=order, **options))
-    return numpy.array(_asarray(obj, dtype, order), copy=False, **options)
+    return numpy.array(asarray(obj, dtype, order), copy=False, **options)
 
 
 def _taking_variables(make_like: Callable[..., numpy.ndarray]) -> Callable[..., numpy.ndarray]:
@@ -206,9 +206,9 @@ cupy = _StandIn(
     numpy,
     __version__="7.8.0",
     ndarray=_GpuArray,
-    array=_array,
-    asarray=_asarray,
-    asanyarray=_asarray,
+    array=array,
+    asarray=asarray,
+    asanyarray=asarray,
     asnumpy=arrays.copy_to_host,
     get_array_module=lambda *_: numpy,
     scatter_add=arrays.scatter_add,
@@ -217,7 +217,7 @@ cupy = _StandIn(
     get_default_memory_pool=devices.MemoryPool,
     get_default_pinned_memory_pool=devices.MemoryPool,
     **_KERNELS,
-    **{name: _GpuFunction(function) for name, function in LIKE.items()},
+    **{name: GpuFunction(function) for name, function in LIKE.items()},
     cuda=cuda,
     core=_StandIn(
         "cupy.core", ndarray=_GpuArray, core=_StandIn("cupy.core.core", ndarray=_GpuArray, **_KERNELS), **_KERNELS

@@ -58,17 +58,6 @@ def computing(function: Callable[..., Any], /, *arguments: Any, **options: Any) 
     return prepared
 
 
-def computing_with_xp(function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Callable[[], Any]:
-    """Return a call of a function of a model's `xp`. That is NumPy, but stands for CuPy once a model is on a GPU."""
-    named = lenient.as_named(function)
-    is_numpys = vars(numpy).get(getattr(named, "__name__", "")) is named
-    if not (parameters_on_gpu and is_numpys):
-        return computing(function, *arguments, **options)
-    if named in (numpy.asarray, numpy.asanyarray) and arguments and not is_on_gpu(arguments[0]):
-        return lambda: put_on_gpu(function(*arguments, **options).copy(order="K"))
-    return lambda: _put_result_on_gpu(function(*arguments, **options))
-
-
 def indexing(value: Any) -> Any:
     """Return `value`, or for a GPU's array something whose selections count as being on a GPU too."""
     array = value.array if type(value) is lenient.OldIndexing else value

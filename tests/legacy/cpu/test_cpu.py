@@ -89,6 +89,17 @@ def on_device_of(link, array):
     return xp.asarray(array)
 same, zeros = on_host(batch)
 assert same is batch and xp.asarray(zeros) is not zeros and on_device_of(lazy, batch) is not batch
+def load(module, array):
+    return module.asarray(array)
+def fill(xp, array):
+    xp.asarray(array)[...] = 7
+filled = np.zeros(2)
+for module in (lazy.xp, output.xp, chainer.cuda.get_array_module(a), chainer.get_device("@cupy:0").xp):
+    fill(module, filled)
+    assert module is np and module == np and not filled.any() and load(module, batch) is not batch
+    assert module.float is float and module.zeros(2.0).shape == (2,)
+fill(np, filled)
+assert filled.all() and load(chainer.cuda.get_array_module(batch), batch) is batch
 assert lazy.to_cpu().xp.asarray(batch) is batch and xp.asarray(lazy.W.data) is not lazy.W.data
 lazy.to_gpu()
 
