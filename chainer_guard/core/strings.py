@@ -9,6 +9,7 @@ Bytes that aren't UTF-8 pass through a `str` as lone surrogates, as in Python 3'
 from __future__ import annotations
 
 import codecs
+import contextlib
 import sys
 from typing import Any, Callable, Iterator
 
@@ -36,13 +37,66 @@ def from_library(value: Any) -> Any:
     if type(value) is tuple:
         return tuple(map(mixable, value))
     numpy = sys.modules.get("numpy")
-    if numpy is None or type(value) is not numpy.ndarray or value.dtype.kind != "S" or not value.size:
+    if numpy and type(value) is numpy.void:  # One record.
+        return from_library(numpy.asarray(value))[()]
+    if numpy is None or type(value) is not numpy.ndarray or not value.size:
         return mixable(value)
+    as_text = _with_strings_as("U", value.dtype)
+    if as_text == value.dtype:
+        return value
     try:
-        # The width stays, since it limits the text that can be assigned later.
-        return numpy.char.decode(value, "utf-8").astype(f"U{value.itemsize}")
+        if value.dtype.names:
+            return value.astype(as_text)
+        return numpy.char.decode(value, "utf-8").astype(as_text)
     except UnicodeDecodeError:  # It holds binary data, such as JPEG files.
         return value
+
+
+def encoded_array(value: Any) -> Any:
+    """Return an array of text with the bytes that it held in Python 2, and anything else as it is."""
+    numpy = sys.modules.get("numpy")
+    if numpy is None or not isinstance(value, numpy.ndarray):
+        return value
+    as_bytes = _with_strings_as("S", value.dtype)
+    if as_bytes == value.dtype:
+        return value
+    if value.dtype.names:
+        return value.astype(as_bytes)
+    encoded = numpy.char.encode(value, "utf-8", "surrogateescape")
+    return encoded.astype(f"S{max(as_bytes.itemsize, encoded.itemsize)}")
+
+
+def for_numpy(value: Any) -> Any:
+    """Return the value without ByteStrings, also in nested lists. NumPy takes a subclass of `bytes` for an int8."""
+    first = value
+    while type(first) in (list, tuple) and first:
+        first = first[0]
+    if type(first) is not ByteString:
+        return value
+    if first is not value:
+        with contextlib.suppress(UnicodeDecodeError):
+            return _converting_items(value, lambda item: item.decode("ascii"))
+    return _converting_items(value, lambda item: memoryview(item).tobytes())
+
+
+def _converting_items(value: Any, convert: Callable[[bytes], object]) -> Any:
+    if type(value) in (list, tuple):
+        return type(value)(_converting_items(item, convert) for item in value)
+    return convert(value) if type(value) is ByteString else value
+
+
+def _with_strings_as(kind: str, dtype: Any) -> Any:
+    """Return the dtype with its strings, or those of its fields, of the kind "S" or "U".
+
+    Their lengths stay, since those limit the text that can be assigned later.
+    """
+    numpy = sys.modules["numpy"]
+    if dtype.kind in "SU" and dtype.kind != kind:
+        return numpy.dtype((kind, dtype.itemsize // numpy.dtype((dtype.kind, 1)).itemsize))
+    fields = [(name, dtype[name]) for name in dtype.names or ()]
+    if fields and dtype == numpy.dtype(fields):  # One with gaps describes a binary format.
+        return numpy.dtype([(name, _with_strings_as(kind, field)) for name, field in fields])
+    return dtype
 
 
 class ByteString(bytes):

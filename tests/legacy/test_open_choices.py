@@ -87,11 +87,14 @@ def test_an_open_python_is_said_where_a_loop_numbers_words_or_counts_tie(folder)
 def test_keywords_whose_old_order_is_hidden_are_said(folder):
     lines = ["import functools", "class Net(object):", "  def __init__(self, **links): print links.keys()"]
     lines += ["make = functools.partial(Net, a=1); Net(a=1, i=2)", "make(**{'i': 2})"]
-    folder.write("main.py", "\n".join([*lines, "functools.partial(Net, a=1, i=2)()"]))
-    folder.run("main.py")
-    stored, called_at_once = (event["message"] for event in folder.events("warning"))
+    lines += ["functools.partial(Net, a=1, i=2)()", "import presets; presets.preset(Net)(**{'q': 2})"]
+    folder.write("main.py", "\n".join(lines))
+    folder.write("presets.py", "from functools import partial\npreset = lambda kind: partial(kind, y=long(1))")
+    folder.run("--python", 2, "main.py")
+    stored, called_at_once, from_another_file = (event["message"] for event in folder.events("warning"))
     assert "main.py:5 passes the keywords a, i" in stored
     assert "main.py:6 passes the keywords a, i" in called_at_once
+    assert "main.py:7 passes the keywords y, q" in from_another_file
 
 
 def test_an_open_chainer_is_said_where_a_link_depends_on_it(folder):

@@ -24,6 +24,9 @@ with h5py.File("words.h5", "w") as file:
     assert (list(file["words"]), file["words"].dtype) == (["cow", "dog"], "S3")
     labels = file["labels"] = numpy.array(["cat", "dog"], "S8")
     assert ({"dog": 1}.get(labels[1]), file["labels"].dtype) == (1, "S8")
+    file.attrs["name"] = numpy.string_("cat")
+    file["records"] = numpy.array([("cat", 1)], "S4,i4")
+    assert (file.attrs["name"] == "cat", {"cat": 1}.get(file["records"][0][0])) == (True, 1)
 
 import json
 assert json.dumps({numpy.int64(1): [numpy.arange(3).sum()]}) == '{"1": [3]}'

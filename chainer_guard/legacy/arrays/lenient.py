@@ -8,6 +8,7 @@ import sys
 import types
 from typing import Any, Callable
 
+from ...core.strings import ByteString, to_text
 from .. import eras, table
 from ..reporting import note_repair, say_at_line
 from ..rows import Kind, Removal, load
@@ -188,7 +189,7 @@ class OldIndexing:
             return
         except (IndexError, TypeError, ValueError, OverflowError) as error:
             mended = whole(_as_tuple(index))
-            element = single(value)
+            element = to_text(value) if isinstance(error, UnicodeDecodeError) else single(value)
             if isinstance(error, OverflowError) and type(value) is int and abs(value) < 2**63:
                 element = sys.modules["numpy"].array(value).astype(self.array.dtype)
             if mended is index and element is value:
@@ -218,6 +219,8 @@ def equality_operands(a: Any, b: Any) -> tuple[Any, ...]:
     """Return the operands of `==` or `!=`. Until NumPy 1.25, arrays whose shapes don't match were simply unequal."""
     if type(a) in _PLAIN_VALUES and type(b) in _PLAIN_VALUES:
         return a, b
+    if ByteString in (type(a), type(b)) and (_is_numpy_array(a) or _is_numpy_array(b)):
+        return to_text(a), to_text(b)
     if _have_unmatched_shapes(a, b) or _have_unmatched_shapes(b, a):
         return False, True
     return promotion.operands(a, b)

@@ -13,6 +13,8 @@ _INTS = "Pass ints, not floats."
 _RAGGED = "Pass dtype=object for sequences of different lengths."
 _MIXING = "add arctan2 clip divide fmax fmin hypot maximum minimum mod multiply power subtract true_divide where"
 _MIXING += " equal greater greater_equal less less_equal not_equal"
+_MIXING += " bitwise_and bitwise_or bitwise_xor left_shift right_shift"
+_MIXING += " copysign floor_divide fmod heaviside logaddexp remainder"
 _TEXT = 'Pass dtype=str, not "S", for text.'
 _NAMED = "Read the arrays by name. Python 2 stored them in another order."
 _TIES = "Expect equal values in another order."
@@ -23,9 +25,8 @@ _PRIVATE = "arraypad arraysetops function_base histograms index_tricks nanfuncti
 ROWS = [
     *_1_12.calls("numpy", "empty eye identity ndarray ndindex ones zeros", f"{_ARGUMENTS}:whole_numbers", _INTS),
     *_1_12.calls("numpy", "hsplit pad resize vsplit", f"{_ARGUMENTS}:whole_second", _INTS),
-    *_1_12.calls(
-        "numpy", "array_split delete roll split take tile", f"{_OURS}:of_ragged_and_count", f"{_INTS} {_RAGGED}"
-    ),
+    *_1_12.calls("numpy", "array_split roll split take tile", f"{_OURS}:of_ragged_and_count", f"{_INTS} {_RAGGED}"),
+    _1_12.call("numpy:delete", f"{_OURS}:delete", f"{_INTS} {_RAGGED}"),
     _1_12.call("numpy:full", f"{_ARGUMENTS}:whole_first", _INTS),
     *_1_12.calls("numpy:ndarray", "reshape", f"{_ARGUMENTS}:whole_numbers", _INTS),
     *_1_12.calls(
@@ -55,10 +56,6 @@ ROWS = [
     *_1_24.renamed("numpy", "builtins", unicode="str"),
     *_1_24.renamed("numpy", "numpy", typeDict="sctypeDict"),
     *_1_24.calls("numpy", "array asanyarray asarray", f"{_OURS}:array", _RAGGED),
-    *(
-        row._replace(until="1.24")
-        for row in Release("NumPy", "1.17").calls("numpy", "array asanyarray asarray", f"{_OURS}:array", _TEXT)
-    ),
     *_1_24.calls("numpy", "append copy ndim repeat shape size", f"{_OURS}:of_ragged", _RAGGED),
     _1_24.call("numpy:concatenate", f"{_OURS}:concatenate", _RAGGED),
     _1_24.call("numpy:save", f"{_OURS}:save", _RAGGED),
@@ -96,11 +93,20 @@ ROWS = [
     *_2_0.calls("numpy", _MIXING, f"{_OURS}:mix", "Make a NumPy scalar a float before it meets a float32 array."),
     _2_0.call("numpy:ndarray.clip", f"{_OURS}:clip", "Make a NumPy scalar a float before it meets a float32 array."),
     *_2_0.calls("numpy", "int8 int16 int32 uint8 uint16 uint32", f"{_OURS}:wrap_around", "Use astype to wrap around."),
-    *_2_0.calls("numpy", "broadcast_arrays gradient meshgrid", f"{_OURS}:as_list", "It returns a tuple, not a list."),
+    *_2_0.calls("numpy", "broadcast_arrays meshgrid", f"{_OURS}:as_list", "It returns a tuple, not a list."),
+    _2_0.call("numpy:gradient", f"{_OURS}:gradient", "It returns a tuple, not a list."),
+    *_2_0.calls("builtins", "divmod pow", ".substitutes.python:arithmetic", "Convert NumPy's scalars to Python's."),
+    _2_0.call("numpy:partition", f"{_OURS}:partition", "Expect another order on each side."),
+    _2_0.call("numpy.linalg:lstsq", f"{_OURS}:lstsq", "Pass rcond=-1."),
+    _2_0.call("numpy.linalg:solve", f"{_OURS}:solve", "Give a stack of vectors a last axis of length 1."),
+    _2_3.call("numpy:count_nonzero", f"{_OURS}:count_nonzero", "Convert the result to an int."),
+    *Release("NumPy", "2.5").calls("numpy.linalg", "eig eigvals", f"{_OURS}:eigen", "Take the real part, or use eigh."),
     *_2_0.calls("numpy", "argpartition argsort", f"{_OURS}:order_of", _TIES),
     *_2_0.calls("numpy:ndarray", "argpartition argsort", f"{_OURS}:own_order", _TIES),
     *_2_0.calls("numpy.fft", _FOURIER, f"{_OURS}:fourier", "Convert a float32 array to float64 first."),
-    *Release("NumPy", "2.1").calls("numpy", "ceil floor trunc", f"{_OURS}:to_whole", "Convert ints to floats first."),
+    *Release("NumPy", "2.1").calls(
+        "numpy", "ceil fix floor trunc", f"{_OURS}:to_whole", "Convert ints to floats first."
+    ),
     *_2_0.calls("numpy", "percentile quantile", f"{_OURS}:percentile", "Convert a float32 array to float64 first."),
     _2_0.call("numpy:unique", f"{_OURS}:unique", "Flatten the inverse that it returns."),
     _2_0.call("numpy:set_printoptions", f"{_OURS}:set_printoptions", "Pass threshold=sys.maxsize, not nan."),

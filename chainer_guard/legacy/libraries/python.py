@@ -18,6 +18,10 @@ ROWS = [
         Release("Python", "3.7").call(name, f"{_OURS}:split", "Give a pattern that can't match an empty string.")
         for name in ("re:split", "re:Pattern.split")
     ),
+    *(
+        Release("Python", "3.7").call(name, f"{_OURS}:replace", "Give a pattern that can't match an empty string.")
+        for name in ("re:sub", "re:subn", "re:Pattern.sub", "re:Pattern.subn")
+    ),
     *_3_8.rebuilt("time", _OURS, clock="time.perf_counter or time.process_time"),
     _3_8.lost("platform:linux_distribution", "Use distro.linux_distribution, after: pip install distro"),
     *_3_9.rebuilt("fractions", _OURS, gcd="math.gcd"),

@@ -33,8 +33,7 @@ from typing import Any, Callable
 
 from ...core import strings
 from ...core.containers import BUILTIN_OF, is_plain_dict
-from ..substitutes.python import split_at_text
-from . import builtin, differences, draws, files, formatting, heaps, operators, ordering
+from . import builtin, differences, draws, files, formatting, heaps, operators, ordering, patterns
 
 
 def _converting(function: Callable[..., object], convert: Callable[[Any], Any]) -> Callable[..., object]:
@@ -131,7 +130,7 @@ def _signed_crc32(data: str | bytes, start: int = 0) -> int:
 
 
 def _from_buffer(buffer: object, *arguments: object, **named: object) -> object:
-    return sys.modules["numpy"].frombuffer(strings.to_bytes(buffer), *arguments, **named)
+    return sys.modules["numpy"].frombuffer(strings.to_bytes(strings.encoded_array(buffer)), *arguments, **named)
 
 
 def _with_bounds(for_items: Callable[..., object]) -> Callable[..., object]:
@@ -139,7 +138,8 @@ def _with_bounds(for_items: Callable[..., object]) -> Callable[..., object]:
     return lambda *arguments: for_items(*arguments[:-2], slice(*(max(bound, 0) for bound in arguments[-2:])))
 
 
-_DRAWS = {name: getattr(draws, name) for name in ("seed", "randrange", "randint", "choice", "shuffle", "sample")}
+_DRAW_NAMES = ("seed", "randrange", "randint", "choice", "shuffle", "sample", "betavariate", "gammavariate")
+_DRAWS = {name: getattr(draws, name) for name in _DRAW_NAMES}
 _DIGESTS = ("md5", "sha1", "sha224", "sha256", "sha384", "sha512")
 _STRING_METHODS = ("split", "strip", "lstrip", "rstrip", "replace", "find", "lower", "upper")
 _TYPES = {"Int": int, "Long": int, "Float": float, "Boolean": bool, "String": str, "Unicode": str, "None": type(None)}
@@ -183,10 +183,7 @@ MEMBERS: dict[str, dict[str, object]] = {
     "posixpath": {"join": _converting(os.path.join, strings.to_text)},
     "queue": {"PriorityQueue": heaps.PriorityQueue},
     "random": {name: functools.partial(draw, vars(random)["_inst"]) for name, draw in _DRAWS.items()},
-    "re": {
-        **{name: _converting(getattr(re, name), strings.to_text) for name in ("findall", "match", "search", "sub")},
-        "split": _converting(split_at_text, strings.to_text),
-    },
+    "re": patterns.FUNCTIONS,
     "six": {"StringIO": files.StringIO, **{name: _iterating(name) for name in ("iteritems", "iterkeys", "itervalues")}},
     "six.moves": {"StringIO": files.StringIO, "cStringIO": files.StringIO},
     "string": {
@@ -197,9 +194,16 @@ MEMBERS: dict[str, dict[str, object]] = {
         "join": lambda words, sep=" ": strings.join(sep, words),
         "maketrans": str.maketrans,
     },
-    "struct": {name: _converting(getattr(struct, name), strings.to_bytes) for name in ("pack", "unpack")},
+    "struct": {
+        name: _converting(getattr(struct, name), strings.to_bytes) for name in ("pack", "unpack", "unpack_from")
+    },
     "subprocess": {"check_output": _imported_late("subprocess.check_output")},
-    "sys": {"maxint": sys.maxsize, "setdefaultencoding": lambda name: None, "exc_clear": lambda: None},
+    "sys": {
+        "exc_clear": lambda: None,
+        "maxint": sys.maxsize,
+        "platform": sys.platform.replace("linux", "linux2"),
+        "setdefaultencoding": lambda name: None,
+    },
     "tempfile": {name: files.temporary(name) for name in ("NamedTemporaryFile", "TemporaryFile")},
     "types": {**{f"{name}Type": kind for name, kind in _TYPES.items()}, "StringTypes": (str, bytes)},
     "urllib": {
@@ -227,10 +231,6 @@ def _has_plain_view(owner: object, name: str) -> bool:
     return is_plain_dict(owner) and getattr(type(owner), name) is getattr(dict, name)
 
 
-def _text_method(name: str) -> Callable[..., object]:
-    return lambda owner, *arguments, **named: getattr(owner, name)(*map(strings.to_text, arguments), **named)
-
-
 def _communicate(process: subprocess.Popen[Any], *arguments: Any, **named: Any) -> object:
     return strings.from_library(process.communicate(*arguments, **named))
 
@@ -241,7 +241,7 @@ _STRINGS = (str, bytes)
 _CHANGED_METHODS: dict[str, tuple[type | tuple[type, ...], Callable[..., object]]] = {
     **{name: (collections.abc.Mapping, _listed(name)) for name in VIEWS},
     **{name: (random.Random, draw) for name, draw in _DRAWS.items()},
-    **{name: (re.Pattern, _text_method(name)) for name in ("findall", "match", "search", "sub")},
+    **{name: (re.Pattern, method) for name, method in patterns.METHODS.items()},
     "communicate": (subprocess.Popen, _communicate),
     "decode": (_STRINGS, strings.decode),
     "encode": (_STRINGS, strings.encode),

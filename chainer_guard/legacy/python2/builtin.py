@@ -15,6 +15,9 @@ from typing import Any
 from ...core import strings
 from . import files, formatting, operators, ordering
 
+# The removed methods by which scripts know a mapping or an iterator, and a method that shows the same today.
+_SUCCESSORS = {"iteritems": "items", "iterkeys": "keys", "itervalues": "values", "has_key": "keys", "next": "__next__"}
+
 
 def is_hidden(name: str) -> bool:
     """Return whether the caller has a global of this name, or a variable that `exec` or `eval` was given."""
@@ -48,10 +51,14 @@ def _bytes(value: Any = "", *encoding: str, **named: str) -> Any:
     return formatting.to_str(value)
 
 
+def as_function(function: Any) -> Any:
+    """Return the function that the script gives to `map` or its like. `str` showed 12 digits of a float."""
+    return formatting.to_str if function is str else function
+
+
 def _map(function: Any, *sequences: Any) -> list[Any]:
     """Stand for `map`. It padded the shorter sequences with None, and took None for the identity."""
-    if function is str:
-        function = formatting.to_str
+    function = as_function(function)
     if len(sequences) == 1:
         if function is None:
             return list(sequences[0])
@@ -79,6 +86,10 @@ def _input(*prompt: object) -> Any:
 
 def _hasattr(owner: object, name: str) -> bool:
     """Return whether the attribute can be read. Python 2 took any error for a missing attribute."""
+    if name == "__iter__" and isinstance(owner, (str, bytes)):  # That is how scripts told text from a list.
+        return False
+    if name in _SUCCESSORS and hasattr(type(owner), _SUCCESSORS[name]):
+        return True
     # The repairs go by the file that reads an attribute, so it is read under the caller's file name.
     lookup = _lookup_in(sys._getframe(1).f_code.co_filename)
     try:
@@ -132,6 +143,7 @@ VALUES = SimpleNamespace(
     hash=ordering.python2_hash,
     input=_input,
     map=_map,
+    oct=lambda number: oct(number).replace("0o", "0") if number else "0",
     open=files.open_file,
     ord=strings.ordinal,
     range=lambda *bounds: list(range(*bounds)),
@@ -148,7 +160,7 @@ CALLS = SimpleNamespace(
     max=functools.partial(operators.extreme, max),
     min=functools.partial(operators.extreme, min),
     str=formatting.to_str,
-    unicode=formatting.to_str,
+    unicode=formatting.to_unicode,
     __print__=functools.partial(files.print_to, None),
     __print_to__=files.print_to,
     __raise__=operators.exception,

@@ -24,6 +24,7 @@ _IGNORES_ORDER = frozenset({"all", "any", "len"})
 # Without a `key`, these have no ties that could show.
 _SORTS = frozenset({"max", "min", "sorted"})
 _ITERATES = {"chain", "enumerate", "extend", "filter", "iter", "izip", "join", "list", "map", "product", "tuple", "zip"}
+_ITERATES |= {"combinations", "cycle", "ifilter", "imap", "islice", "izip_longest", "permutations"}
 _GOES_THROUGH = _SORTS | _ITERATES | {"nlargest", "nsmallest"}
 # What these return has its order already. Any other call may give a library's dict, or a subclass of dict.
 _RETURNS_SEQUENCE = _ITERATES | {"items", "keys", "range", "sorted", "split", "values", "xrange"}

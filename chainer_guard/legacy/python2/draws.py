@@ -21,12 +21,31 @@ def _below(generator: Random, limit: int) -> int:
     return generator.randrange(limit)
 
 
-def seed(generator: Random, a: Any = None) -> None:
+def seed_number(a: Any) -> Any:
+    """Return the number that seeded a generator in the place of `a`. For anything but an int, that was its hash."""
     if hasattr(a, "__index__"):
-        a = operator.index(a)
-    elif isinstance(a, (float, tuple)):
-        a = python2_hash(a) % 2**64
-    generator.seed(a, version=1)
+        return operator.index(a)
+    if isinstance(a, (float, tuple, str, bytes)):
+        return python2_hash(a) % 2**64
+    return a
+
+
+def seed(generator: Random, a: Any = None) -> None:
+    generator.seed(seed_number(a))
+
+
+def gammavariate(generator: Random, alpha: float, beta: float) -> float:
+    if alpha != 1 or beta <= 0:
+        return Random.gammavariate(generator, alpha, beta)
+    drawn = generator.random()
+    while drawn <= 1e-7:
+        drawn = generator.random()
+    return -math.log(drawn) * beta
+
+
+def betavariate(generator: Random, alpha: float, beta: float) -> float:
+    first = gammavariate(generator, alpha, 1.0)
+    return first and first / (first + gammavariate(generator, beta, 1.0))
 
 
 def randrange(generator: Random, start: Any, stop: Any = None, step: Any = 1) -> int:

@@ -12,14 +12,17 @@ import contextlib
 import gzip
 import io
 import pickle
+import re
 import sys
 from typing import IO, Any, Callable, Iterable
 
 from ...core.rundir import outputs
-from ...core.strings import ByteString, mixable, to_bytes, to_text
+from ...core.strings import ByteString, encoded_array, mixable, to_bytes, to_text
 from .. import pickled_classes
 from . import differences, ordering
 from .formatting import shown
+
+_LINE_END = re.compile(rb"[\r\n]")
 
 
 class TextOrBinary:
@@ -27,10 +30,9 @@ class TextOrBinary:
 
     #: True if the script opened the file without a "b".
     is_text = False
-    has_universal_newlines = False
 
     def write(self, data: Any) -> int:
-        return super().write(to_bytes(data))  # type: ignore[misc]
+        return super().write(to_bytes(encoded_array(data)))  # type: ignore[misc]
 
     def __next__(self) -> str:
         if line := self.as_text(self.readline()):  # type: ignore[attr-defined]
@@ -40,9 +42,23 @@ class TextOrBinary:
     def as_text(self, data: bytes) -> str:
         if not data.isascii():
             differences.characters(getattr(self, "name", "a file"))
-        if self.has_universal_newlines:
-            data = data.replace(b"\r\n", b"\n")
         return to_text(data)
+
+
+class _UniversalReader(TextOrBinary, io.BufferedReader):  # type: ignore[misc]
+    """A file that was opened with "U". Its lines may also end with a carriage return, as those from old Macs do."""
+
+    def readline(self, size: int | None = -1) -> bytes:
+        line = b""
+        while (ahead := self.peek()) and not line.endswith((b"\r", b"\n")):
+            end = _LINE_END.search(ahead)
+            line += self.read(end.end() if end else len(ahead))
+        if line.endswith(b"\r") and ahead.startswith(b"\n"):
+            line += self.read(1)
+        return line
+
+    def as_text(self, data: bytes) -> str:
+        return super().as_text(data.replace(b"\r\n", b"\n").replace(b"\r", b"\n"))
 
 
 def _lenient(stock: type) -> type:
@@ -77,9 +93,9 @@ def open_file(name: Any, mode: str = "r", buffering: int = -1, **options: Any) -
     access = "".join(letter for letter in mode if letter in "rwax+") or "r"
     stock: Any = builtins.open(name, f"{access}b")  # noqa: SIM115
     buffer_size = 1 if buffering in (0, 1) else io.DEFAULT_BUFFER_SIZE
-    file = _BUFFERED[type(stock)](stock.detach(), buffer_size)
+    kind = _UniversalReader if "U" in mode and access == "r" else _BUFFERED[type(stock)]
+    file = kind(stock.detach(), buffer_size)
     file.is_text = "b" not in mode
-    file.has_universal_newlines = "U" in mode
     outputs.tracker.rebuffered(file)
     return file
 

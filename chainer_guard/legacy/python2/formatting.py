@@ -14,6 +14,8 @@ from ...core.strings import decode, mixable, to_text
 from ..substitutes.arguments import whole
 
 _FIELD = re.compile(r"%[-+ #\d.]*[hlL]?([A-Za-z%])")
+# A format with neither a precision nor a type, such as ">8".
+_LAYOUT = re.compile(r"(.?[<>=^])?[-+ ]?\d*,?")
 _WHOLE_FIELD = re.compile(r"%[-+ #\d.]*[hlL]?[oxX]")
 
 
@@ -24,7 +26,8 @@ class _ShortFloat(float):
         return super().__format__(".12")
 
     def __format__(self, spec: str) -> str:
-        return super().__format__(spec or ".12")
+        has_only_layout = _LAYOUT.fullmatch(spec)
+        return super().__format__(f"{spec}.12" if has_only_layout else spec)
 
 
 def shown(value: Any) -> Any:
@@ -32,6 +35,8 @@ def shown(value: Any) -> Any:
     kind: Any = type(value)
     if kind is float:
         return _ShortFloat(value)
+    if kind is bytearray:
+        return mixable(bytes(value))
     if kind.__repr__ is dict.__repr__ and kind.__str__ is object.__str__:
         return Python2Dict.from_pairs(value)
     return mixable(value)
@@ -120,3 +125,10 @@ def to_str(value: object = "", *decoding: str, **named: str) -> Any:
     if decoding or named:
         return decode(value, *decoding, **named)  # type: ignore[arg-type]
     return str(shown(value))
+
+
+def to_unicode(value: Any = "", *decoding: str, **named: str) -> Any:
+    """Stand for `unicode(value)`."""
+    if hasattr(type(value), "__unicode__") and not decoding and not named:
+        return to_text(value.__unicode__())
+    return to_str(value, *decoding, **named)

@@ -16,7 +16,7 @@ import functools
 import linecache
 from pathlib import Path
 from types import FrameType
-from typing import Sequence
+from typing import Any, Sequence
 
 from ...core.hash_order import insertion_order, python2_hash
 from ...core.source.names import last_name
@@ -24,11 +24,22 @@ from .. import eras
 from ..reporting import say_at_line
 from ..rewriting import parsing
 
+# The keywords that each `functools.partial` of a Python 2 file holds. No call's source shows those.
+_held_by_partials: set[frozenset[str]] = set()
+
+
+def note_partial(made: Any) -> Any:
+    """Return what the script's `partial(...)` has made."""
+    if isinstance(made, functools.partial) and made.keywords:
+        _held_by_partials.add(frozenset(made.keywords))
+    return made
+
 
 def arrival_order(names: Sequence[str], caller: FrameType) -> list[str]:
     """Return the order in which these keywords entered the `**kwargs` of the `__init__` that `caller` is calling."""
     in_lambda = caller.f_code.co_name == "<lambda>"
-    order, is_certain = _arrival_order(tuple(names), caller.f_code.co_filename, caller.f_lineno, in_lambda)
+    held = frozenset(name for each in list(_held_by_partials) if each.issubset(names) for name in each)
+    order, is_certain = _arrival_order(tuple(names), held, caller.f_code.co_filename, caller.f_lineno, in_lambda)
     if not is_certain:
         say_at_line(
             "order of keywords",
@@ -41,17 +52,21 @@ def arrival_order(names: Sequence[str], caller: FrameType) -> list[str]:
 
 
 @functools.lru_cache(maxsize=1024)
-def _arrival_order(names: tuple[str, ...], file: str, line: int, in_lambda: bool) -> tuple[tuple[str, ...], bool]:
-    """Return the order, and whether it is certain."""
+def _arrival_order(
+    names: tuple[str, ...], held: frozenset[str], file: str, line: int, in_lambda: bool
+) -> tuple[tuple[str, ...], bool]:
+    """Return the order, and whether it is certain. The names in `held` may have come from a `partial`."""
     # A library's call is in Python 3, and isn't worth parsing.
     if not _may_collide(names) or eras.of_file(file) is None:
         return names, True
     calls = [call for call in _calls_with_keywords(file, in_lambda) if line in (call.lineno, call.func.end_lineno)]
-    orders = [_order_through(call, names) for call in calls if _may_have_passed(call, names)]
+    calls = [call for call in calls if _may_have_passed(call, names)]
+    orders = [_order_through(call, names) for call in calls]
     if not orders:
         return tuple(insertion_order(reversed(names))), False
     results = {tuple(insertion_order(order)) for order in orders}
-    return tuple(orders[0]), len(results) == 1
+    may_be_partial = any(held.difference(_written(call)) for call in calls if not _is_method_of_super(call.func))
+    return tuple(orders[0]), len(results) == 1 and not may_be_partial
 
 
 def _may_collide(names: Sequence[str]) -> bool:

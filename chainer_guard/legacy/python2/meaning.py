@@ -24,12 +24,15 @@ from . import (
     comprehensions,
     containers_pass,
     differences,
+    draws,
     executed_names,
     handlers,
     imports,
+    keywords,
     libraries,
     operators,
     scopes,
+    text_arrays,
 )
 from .formatting import shown
 
@@ -48,6 +51,7 @@ def rewrite(source: Source) -> bool:
     if source.python != 2:
         return False
     literal = _first_undecoded_literal(source)
+    text_arrays.rewrite(source.tree)
     _Rewriter(source, containers_pass.rewrite(source.tree)).visit(source.tree)
     if source.text.strip():
         helpers.insert_first(source.tree, call(libraries.install, at=ast.parse("pass").body[0]))
@@ -59,7 +63,7 @@ def rewrite(source: Source) -> bool:
 
 def _first_undecoded_literal(source: Source) -> ast.Constant | None:
     """Return the first string beyond ASCII that Python 2 held as bytes, unless it is only shown to the user."""
-    if source.text.isascii() or "unicode_literals" in futures(source.tree):
+    if (source.text.isascii() and "\\x" not in source.text) or "unicode_literals" in futures(source.tree):
         return None
     only_shown: set[ast.AST] = set()
     for node in ast.walk(source.tree):
@@ -70,7 +74,7 @@ def _first_undecoded_literal(source: Source) -> ast.Constant | None:
         elif isinstance(node, ast.Subscript) or (isinstance(node, ast.Call) and last_name(node.func) == "len"):
             only_shown.difference_update(ast.iter_child_nodes(node))  # What is shown depends on its bytes.
         elif isinstance(node, ast.Constant) and isinstance(node.value, str):
-            is_bytes = node.kind != "u" and not node.value.isascii()
+            is_bytes = node.kind != "u" and len(node.value) != len(node.value.encode("utf-8", "replace"))
             if is_bytes and node not in only_shown:
                 return node
     return None
@@ -163,13 +167,20 @@ class _Rewriter(ast.NodeTransformer):
     visit_comprehension = visit_For
 
     def visit_If(self, node: ast.If | ast.IfExp) -> ast.AST:
-        asks_version = any(last_name(each) in _VERSION_NAMES for each in ast.walk(node.test))
+        asks_version = _asks_version(node.test)
         self.generic_visit(node)
         if asks_version:
             node.test = call(differences.version_test, node.test, at=node.test)
         return node
 
     visit_IfExp = visit_If
+
+    def visit_Assign(self, node: ast.Assign) -> ast.AST:
+        asks_version = isinstance(node.value, ast.Compare) and _asks_version(node.value)
+        self.generic_visit(node)
+        if asks_version:
+            node.value = call(differences.version_test, node.value, at=node.value)
+        return node
 
     def visit_Name(self, node: ast.Name) -> ast.AST:
         # An object must hash as the strings that it equals do.
@@ -192,6 +203,13 @@ class _Rewriter(ast.NodeTransformer):
             node.args = [_shown(argument) for argument in node.args]
         if asks_for_unicode:
             node.args[0] = call(differences.tested_for_unicode, node.args[0], at=node.args[0])
+        has_first = bool(node.args) and not isinstance(node.args[0], ast.Starred)
+        if last_name(function) == "Random" and has_first:
+            node.args[0] = call(draws.seed_number, node.args[0], at=node.args[0])
+        if last_name(function) in ("imap", "map") and has_first and "str" in words_in(node.args[0]):
+            node.args[0] = call(builtin.as_function, node.args[0], at=node.args[0])
+        if last_name(function) == "partial" and node.keywords:
+            return call(keywords.note_partial, node, at=node)
         if isinstance(function, ast.Name):
             if name == "range" and node in self._only_iterated:  # Nothing can tell, and a list may fill the memory.
                 node.func = function
@@ -240,7 +258,10 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         is_literal_sought = _is_text(node.left)
+        asks_for_unicode = last_name(node.comparators[0]) == "unicode"
         self.generic_visit(node)
+        if asks_for_unicode:
+            node.left = call(differences.tested_for_unicode, node.left, at=node.left)
         literals = getattr(node.comparators[0], "elts", node.comparators[:1])
         if any(map(_is_text, literals)) and not isinstance(node.ops[0], (ast.Is, ast.IsNot)):
             node.left = call(strings.comparable, node.left, at=node.left)
@@ -282,6 +303,14 @@ class _CallsOnce(ast.NodeTransformer):
         if self._reuse:
             return ast.Name(name, ast.Load())
         return ast.NamedExpr(ast.Name(name, ast.Store()), node)
+
+
+def _asks_version(test: ast.expr) -> bool:
+    for node in ast.walk(test):
+        is_of_sys = isinstance(node, ast.Attribute) and last_name(node.value) == "sys"
+        if last_name(node) in _VERSION_NAMES or (is_of_sys and last_name(node) in ("version", "hexversion")):
+            return True
+    return False
 
 
 def _may_format(operation: ast.operator, right: ast.expr) -> bool:

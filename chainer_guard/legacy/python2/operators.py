@@ -164,6 +164,8 @@ def adapt_class(kind: Any) -> Any:
         methods["__bool__"] = lambda self: bool(self.__nonzero__())
     if "__cmp__" in own:
         methods.update({f"__{name}__": _through_cmp(getattr(operator, name)) for name in _COMPARISONS})
+    elif "__eq__" in own and kind.__ne__ is object.__ne__ and "__lt__" not in own:
+        methods["__ne__"] = lambda self, other: self is not other  # `!=` didn't ask `__eq__`.
     for name in methods.keys() - own.keys():
         setattr(kind, name, methods[name])
     for old, new in _SLICE_METHODS.items():

@@ -8,7 +8,7 @@ import sys
 from typing import Any
 
 from ...core.patches import Patch, Stock, wrap
-from ...core.strings import from_library, to_text
+from ...core.strings import encoded_array, for_numpy, from_library, to_text
 from .. import eras
 from .arguments import Function
 
@@ -51,12 +51,9 @@ def _writing_text(stock: Stock) -> Stock:
 
 def _as_in_python_2(data: Any) -> Any:
     """Encode an array of text from a Python 2 file. There `numpy.array(["cat"])` held bytes, which h5py takes."""
-    numpy = sys.modules["numpy"]
-    if isinstance(data, numpy.ndarray) and data.dtype.kind == "U" and eras.of_caller().python == 2:
-        encoded = numpy.char.encode(data, "utf-8", "surrogateescape")
-        width = data.itemsize // numpy.dtype("U1").itemsize
-        return encoded.astype(f"S{max(width, encoded.itemsize)}")
-    return data
+    if hasattr(data, "dtype") and eras.of_caller().python == 2:
+        return encoded_array(data)
+    return for_numpy(data)
 
 
 def _reading_text(stock: Stock) -> Stock:

@@ -16,7 +16,7 @@ from ...core.hash_order import insertion_order
 from ...core.strings import from_library, to_bytes
 from .. import eras
 from ..arrays import promotion
-from ..reporting import note_repair
+from ..reporting import note_repair, say_at_line
 from .arguments import Function, counts, renaming, retrying, single, whole, whole_second, whole_third
 
 _COMPARISONS = (numpy.equal, numpy.not_equal, numpy.greater, numpy.greater_equal, numpy.less, numpy.less_equal)
@@ -91,19 +91,7 @@ def array(stock: Function, /, *arguments: Any, **options: Any) -> Any:
         if made is None:
             raise
         note_repair(f"makes an array that today's NumPy refuses. It gets the {made.dtype} array that NumPy 1 made")
-    if arguments and _holds_encoded_words(made, arguments[0]):
-        return from_library(made)
     return writable(made) if arguments and is_from_pandas(arguments[0]) else made
-
-
-def _holds_encoded_words(made: Any, data: Any) -> bool:
-    """Return whether a Python 2 file has made an array such as `array(labels, "S10")`, whose items were text.
-
-    An array of single characters stays bytes, since scripts view it as numbers.
-    """
-    if not isinstance(data, (list, tuple)) or made.dtype.kind != "S" or made.itemsize == 1:
-        return False
-    return numpy.asarray(data).dtype.kind == "U" and eras.of_caller().python == 2
 
 
 def _old_array(data: Any, dtype: Any = None, *_: Any, copy: bool | None = None, **options: Any) -> Any:
@@ -199,11 +187,19 @@ concatenate = _taking_ragged(_as_written, _ragged_parts)
 
 
 def read_table(stock: Function, /, *arguments: Any, **options: Any) -> Any:
-    """Stand for `genfromtxt`. In Python 2, a table of the type "S" held the script's ordinary text."""
+    """Stand for `genfromtxt`. In Python 2, a table of the type "S" held the script's ordinary text.
+
+    In Python 3, NumPy 1 gave bytes to the converters, and for the columns whose type it had guessed.
+    """
+    gave_bytes = options.get("converters") or options.get("dtype", float) is None
+    if gave_bytes and eras.of_caller().python == 3 and eras.caller_has_numpy_1():
+        options.setdefault("encoding", "bytes")
     table = stock(*arguments, **options)
-    if eras.of_caller().python == 2:
-        return from_library(table)
-    return table
+    if eras.of_caller().python != 2:
+        return table
+    if isinstance(table, list):  # With `unpack`, it has an array for each column.
+        return list(map(from_library, table))
+    return from_library(table)
 
 
 def loadtxt(stock: Function, /, *arguments: Any, **options: Any) -> Any:
@@ -347,6 +343,9 @@ def spaced(stock: Function, /, *arguments: Any, **options: Any) -> Any:
     """Stand for `linspace` or its like, which gave float64 between float32 bounds too, and took a float as a count."""
     if eras.caller_has_numpy_1():
         arguments = tuple(map(_doubled, arguments))
+    if eras.caller_is_old() and options.get("dtype") is not None and not options.get("retstep"):
+        dtype = options.pop("dtype")  # Until NumPy 1.20, ints were cut towards zero rather than rounded down.
+        return whole_third(stock, *arguments, **options).astype(dtype)
     return whole_third(stock, *arguments, **options)
 
 
@@ -379,13 +378,78 @@ def own_order(stock: Any, /, *arguments: Any, **options: Any) -> Any:
     return stock(*arguments, **options)
 
 
+def partition(stock: Function, /, a: Any, *arguments: Any, **options: Any) -> Any:
+    """Stand for `partition`. The vector instructions leave the values on each side in another order."""
+    if not eras.caller_has_numpy_1():
+        return stock(a, *arguments, **options)
+    a = numpy.asanyarray(a)
+    return stock(_without_vector_sort(a), *arguments, **options).astype(a.dtype, copy=False)
+
+
+def lstsq(stock: Function, /, *arguments: Any, **options: Any) -> Any:
+    """Stand for `lstsq`, which took fewer of the small singular values for zero."""
+    if len(arguments) < 3 and eras.caller_has_numpy_1():
+        options.setdefault("rcond", -1)
+    return stock(*arguments, **options)
+
+
+def solve(stock: Function, /, a: Any, b: Any) -> Any:
+    """Stand for `solve`, which read a `b` with one axis fewer than `a` as a stack of vectors."""
+    if eras.caller_has_numpy_1() and 1 < numpy.ndim(b) == numpy.ndim(a) - 1:
+        return stock(a, numpy.expand_dims(b, -1))[..., 0]
+    return stock(a, b)
+
+
+def eigen(stock: Function, /, a: Any) -> Any:
+    """Stand for `eig` or `eigvals`, which gave real arrays for a real matrix whose eigenvalues are all real."""
+    result = stock(a)
+    is_pair = isinstance(result, tuple)
+    values = result[0] if is_pair else result
+    if not eras.caller_has_numpy_1() or numpy.iscomplexobj(a) or values.imag.any():
+        return result
+    if is_pair:
+        return type(result)(*(part.real for part in result))
+    return result.real
+
+
+def count_nonzero(stock: Function, /, *arguments: Any, **options: Any) -> Any:
+    """Stand for `count_nonzero`, whose count of a whole array was one of Python's ints."""
+    count = stock(*arguments, **options)
+    return int(count) if isinstance(count, numpy.integer) and eras.caller_has_numpy_1() else count
+
+
+def delete(stock: Function, /, arr: Any, obj: Any, *arguments: Any, **options: Any) -> Any:
+    """Stand for `delete`. A mask or a negative index gets a warning, since its old meaning was a trap."""
+    if isinstance(obj, (list, tuple, numpy.ndarray)) and eras.caller_is_old():
+        indices = numpy.asarray(obj)
+        if indices.ndim and (indices.dtype == bool or (indices.dtype.kind == "i" and (indices < 0).any())):
+            say_at_line(
+                "delete",
+                "gives numpy.delete a mask or negative indices, and they are deleted. Before NumPy 1.19 it read a mask "
+                "as the indices 0 and 1, and ignored negative ones, so the old results may differ.",
+            )
+    return of_ragged_and_count(stock, arr, obj, *arguments, **options)
+
+
+def gradient(stock: Function, /, f: Any, *arguments: Any, **options: Any) -> Any:
+    if isinstance(f, numpy.ndarray) and f.dtype.kind == "u" and eras.caller_is_old():
+        say_at_line(
+            "gradient",
+            f"takes the gradient of an array of {f.dtype}. In old releases of NumPy a negative difference wrapped "
+            "around, and here it doesn't, so the old results may differ.",
+        )
+    return as_list(stock, f, *arguments, **options)
+
+
 def as_list(stock: Function, /, *arguments: Any, **options: Any) -> Any:
     result = stock(*arguments, **options)
     return list(result) if eras.caller_has_numpy_1() and isinstance(result, tuple) else result
 
 
 def unique(stock: Function, /, *arguments: Any, **options: Any) -> Any:
-    """Stand for `unique`, whose inverse was flat."""
+    """Stand for `unique`, whose inverse was flat. Until NumPy 1.21 it also kept every NaN."""
+    if eras.caller_is_old():
+        options.setdefault("equal_nan", False)
     result = stock(*arguments, **options)
     if eras.caller_has_numpy_1() and isinstance(result, tuple):
         return (result[0], *(indices.ravel() for indices in result[1:]))

@@ -118,6 +118,13 @@ def add_up(stock: Function, /, items: Any, *start: Any, **options: Any) -> Any:
     return total
 
 
+def arithmetic(stock: Function, /, *arguments: Any, **options: Any) -> Any:
+    """Stand for the builtin `pow` or `divmod`, with the types that `**` and `//` had in NumPy 1."""
+    if len(arguments) == 2 and eras.caller_has_numpy_1():
+        arguments = promotion.operands(*arguments)
+    return stock(*arguments, **options)
+
+
 def round_scalar(stock: Function, /, *arguments: Any, **options: Any) -> Any:
     """Stand for the builtin `round`, which gave one of NumPy's floats back in its own type, and not as an int."""
     numpy: Any = sys.modules.get("numpy")
@@ -146,8 +153,41 @@ def split(stock: Function, /, *arguments: Any, **options: Any) -> Any:
     return stock(*arguments, **options)
 
 
-@functools.lru_cache(maxsize=256)
+def replace_counting(pattern: Any, repl: Any, string: Any, count: int = 0, flags: int = 0) -> tuple[Any, int]:
+    """Replace as `re.subn` once did. It passed over an empty match right after another, so `.*` matched only once."""
+    pattern = re.compile(pattern, flags)
+    if _lengths_of_matches(pattern)[0]:
+        return pattern.subn(repl, string, count)
+    pieces = []
+    start = 0
+    replaced = 0
+    for match in pattern.finditer(string):
+        if replaced and match.end() == start:
+            continue
+        pieces += [string[start : match.start()], repl(match) if callable(repl) else match.expand(repl)]
+        start = match.end()
+        replaced += 1
+        if replaced == count:
+            break
+    return string[:0].join(filter(None, [*pieces, string[start:]])), replaced
+
+
+def replace(stock: Function, /, *arguments: Any, **options: Any) -> Any:
+    """Stand for `re.sub` and `re.subn`, and for a compiled pattern's methods of those names."""
+    if not eras.caller_is_old():
+        return stock(*arguments, **options)
+    compiled = [stock.__self__] if hasattr(stock, "__self__") else []
+    text, count = replace_counting(*compiled, *arguments, **options)
+    return (text, count) if stock.__name__ == "subn" else text
+
+
 def _matches_no_text(pattern: Any) -> bool:
     """Return whether a pattern matches only empty text. Python 3.6 refused to split by one, so the script is later."""
+    return _lengths_of_matches(pattern)[1] == 0
+
+
+@functools.lru_cache(maxsize=256)
+def _lengths_of_matches(pattern: Any) -> tuple[int, int]:
+    """Return the least and the greatest length of a pattern's matches."""
     parser = vars(re).get("_parser") or vars(re)["sre_parse"]
-    return parser.parse(getattr(pattern, "pattern", pattern), getattr(pattern, "flags", 0)).getwidth()[1] == 0
+    return parser.parse(getattr(pattern, "pattern", pattern), getattr(pattern, "flags", 0)).getwidth()

@@ -138,6 +138,12 @@ def test_an_undated_script_is_told_where_an_error_was_forgiven(tmp_path):
         ("(np.float32([0.1]) > np.float64(0.1)).any()", False),
         ("sum([0.1] * 10)", 0.9999999999999999),
         ("np.uint8(200) << 8", 51200),
+        ("pow(np.uint8(200), 2), np.left_shift(np.uint8(200), 8)", (40000, 51200)),
+        ("np.linalg.eig(np.eye(2))[1].dtype, np.linalg.eigvals([[0, 1], [-1, 0]]).dtype", ("float64", "complex128")),
+        ("np.linalg.solve([np.eye(2), 2 * np.eye(2)], [[1, 2], [3, 4]]).tolist()", [[1, 2], [1.5, 2]]),
+        ("np.partition(np.arange(40) * 7 % 11, 5)[6:10].tolist()", [1, 5, 9, 8]),
+        ("type(np.count_nonzero([1]))", int),
+        ("np.loadtxt(['cat'], converters={0: {b'cat': 1}.get}).tolist()", 1),
         ("np.ones(2) == np.ones(3), np.ones(2) != [], (np.ones((2, 2)) == [1, 2]).sum()", (False, True, 2)),
         ("[1 if found and not found else 2 for found in (np.ones(0), np.ones(1))]", [2, 2]),
         ("next(map(np.maximum, [np.ones(1, 'f')], [np.float64(2)])).dtype", "float32"),
@@ -145,3 +151,15 @@ def test_an_undated_script_is_told_where_an_error_was_forgiven(tmp_path):
 )
 def test_comparisons_bits_and_applied_functions_have_numpy_1s_types(expression, with_numpy_1):
     assert run(f"result = {expression}", Age.NUMPY_1, np=numpy)["result"] == with_numpy_1
+
+
+def test_an_old_file_gets_the_results_from_before_numpy_1_20_and_python_3_7():
+    text = """
+    import re
+    cut = np.linspace(-3, 0, 5, dtype=int).tolist()
+    kept = len(np.unique([np.nan, np.nan]))
+    replaced = re.sub("(.*)", r"<\\1>", "ab"), re.compile("x*").subn("-", "axb")
+    """
+    old = run(text, Age.OLD, np=numpy)
+    assert (old["cut"], old["kept"], old["replaced"]) == ([-3, -2, -1, 0, 0], 2, ("<ab>", ("-a-b-", 3)))
+    assert run(text, Age.NUMPY_1, np=numpy)["replaced"][0] == "<ab><>"

@@ -152,3 +152,32 @@ def configured(name):
 
 steps = 0
 print configured("math"), steps
+
+import itertools, random, re, sys
+known = {"cat": 1, "a": 2}
+letters = numpy.array(list("abc"), "S1")
+blank = numpy.empty(2, "S5")
+blank[0] = "cat".encode("utf-8")
+records = numpy.array([("cat", 1)], [("name", "S5"), ("count", "i4")])
+words = numpy.array(["cat"]).astype("S")
+print map(known.get, [words[0], words.tolist()[0], letters[0], blank[0], records[0][0], numpy.fromstring("ab", "S1")[0]])
+print letters.view(numpy.uint8).tolist(), len(records.tostring()), numpy.array(["ab"]).tostring(), "cat" in set(words)
+print [len(re.findall(r"\w", u"caf\xe9", flags)) for flags in (0, re.U)], len(re.compile(r"\s").split(u"a\u3000b"))
+print re.sub("x*", "-", "abxd"), re.compile("(.*)").subn(r"<\1>", "ab"), re.sub("x*", "-", "abxd", 2)
+print hasattr("text", "__iter__"), hasattr({}, "iteritems"), sys.platform != "linux", oct(8), str(bytearray("ab"))
+print "{:5}".format(1 / 3.0), list(itertools.imap(str, [1 / 3.0])), random.Random("seed").betavariate(1, 1)
+open("mac.txt", "wb").write("a\r\nb\rc\n\rd")
+print list(open("mac.txt", "rU")), open("mac.txt", "U").read().split("\n")
+
+class Equal(object):
+    def __eq__(self, other):
+        return True
+    def __unicode__(self):
+        return u"equal"
+
+print Equal() != Equal(), unicode(Equal())
+
+encoded = [word.encode("utf-8") for word in (u"12", u"3")]
+blank[1] = u"\xe9".encode("utf-8")
+print numpy.unique(encoded).tolist() == ["12", "3"], (numpy.array(encoded) == encoded[1]).tolist(), blank[1]
+print numpy.array([[1, 0]], "i4").view("S8").view(numpy.int32).tolist(), known[letters.view("u1").view("S1")[0]]
