@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Mapping, NamedTuple
 
 
@@ -36,6 +36,8 @@ class Diagnosis:
     recovery: Recovery
     certain: bool = True
     """Whether the evidence settles the cause."""
+    may_lack_gpu: bool = field(default=False, compare=False)
+    """Whether a machine without a GPU would explain it. Only the process that met the fault needs this."""
 
     @classmethod
     def from_dict(cls, fields: Mapping[str, Any]) -> Diagnosis:

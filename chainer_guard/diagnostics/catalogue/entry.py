@@ -65,6 +65,7 @@ class Entry:
     only_exceptions: bool = False
     inside_library: bool = False
     blames_code: bool = False
+    may_lack_gpu: bool = False
     by_name_only: bool = False
 
     def fits(self, frames: str) -> bool:
@@ -100,7 +101,9 @@ class Entry:
             causes[0] = Cause(causes[0].cause, f"{causes[0].remedy} {entry.offer}")
 
         summary = summary or _fill_in(entry.summary, words)
-        return Diagnosis(entry.kind, summary, tuple(evidence), tuple(causes), entry.recovery, entry.certain)
+        return Diagnosis(
+            entry.kind, summary, tuple(evidence), tuple(causes), entry.recovery, entry.certain, entry.may_lack_gpu
+        )
 
     def _words_in(self, message: str) -> dict[str, str]:
         """Return what the named groups of this entry's patterns find in the message."""

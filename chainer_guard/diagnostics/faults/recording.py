@@ -29,7 +29,7 @@ def record_fault(fault: BaseException | Diagnosis, action: str = "") -> Diagnosi
 def _diagnose_and_probe(error: BaseException) -> Diagnosis:
     """Diagnose an exception, and correct that by what this process can find out about its GPU."""
     diagnosis = diagnose_exception(error)
-    if _may_be_for_lack_of_a_gpu(diagnosis) and not has_driver():
+    if diagnosis.may_lack_gpu and not has_driver():
         no_driver = entry_named("no-driver-at-all").diagnosis()
         summary = diagnosis.summary if isinstance(error, GuardError) else no_driver.summary
         return replace(diagnosis, summary=summary, causes=no_driver.causes)
@@ -37,13 +37,6 @@ def _diagnose_and_probe(error: BaseException) -> Diagnosis:
         return diagnosis
     dead = entry_named("dead-context").diagnosis([*diagnosis.evidence, "a later test call to CUDA failed too"])
     return replace(dead, certain=False)
-
-
-def _may_be_for_lack_of_a_gpu(diagnosis: Diagnosis) -> bool:
-    # Without a GPU, an error about mixed arrays can only mean an input that is no array.
-    if diagnosis.summary == entry_named("mixed-devices").summary:
-        return False
-    return diagnosis.kind in ("cuda-setup", "bad-device")
 
 
 def _write(diagnosis: Diagnosis, action: str) -> None:

@@ -24,8 +24,7 @@ from ...core.rundir import events, heartbeat
 from ...diagnostics.faults.recording import record_fault
 from ..checkpoint.state import State
 from ..state.baseline import Roots, Setup
-from ..state.edits import Edits
-from ..state.restore import Restore
+from ..state.restore import Restore, plan_return
 from . import splitting
 from .cudnn import CudnnSettings
 from .fingerprints import Verifier
@@ -262,7 +261,7 @@ class Stepper:
 
         nan_since = self.saved_at if isinstance(self.fault, NonFinite) else None
         try:
-            restore = Restore(state, roots, setup, Edits(setup.outlines, setup.outlines, preloaded=False))
+            restore = plan_return(state, roots, setup)
         except CheckpointError:  # The objects no longer fit the snapshot, but those of a new process will.
             if only_if_exact or self.healer.leaves_to_a_restart(self.fault_place, nan_since):
                 return False

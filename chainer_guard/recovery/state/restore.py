@@ -432,9 +432,14 @@ class Restore(Decoder):
             )
 
 
+def plan_return(state: State, roots: Roots, setup: Setup) -> Restore:
+    """Plan the return to a state that this same process captured. The script can't have been edited since."""
+    return Restore(state, roots, setup, Edits(setup.outlines, setup.outlines, preloaded=False))
+
+
 def put_back(state: State, roots: Roots, setup: Setup) -> Restore:
     """Return to a state that this same process captured."""
-    restore = Restore(state, roots, setup, Edits(setup.outlines, setup.outlines, preloaded=False))
+    restore = plan_return(state, roots, setup)
     restore.apply()
     return restore
 
