@@ -13,26 +13,31 @@ from __future__ import annotations
 
 import collections
 import dis
+import functools
 import itertools
-from types import CodeType
-from typing import Any, Mapping
+import operator
+import types
+from typing import Any, Callable, Iterator, Mapping
 
 import numpy
 
-from ..recovery.state import caches, datasets, native
+from ..recovery.state import caches, datasets, native, streams
 from ..recovery.state.data import FEWEST_SAMPLES
 from ..recovery.state.digests import digest_of
 from ..recovery.state.kinds import is_users, rules_for
-from ..recovery.state.members import own_dict
+from ..recovery.state.members import cells_of, own_dict
 from ..recovery.state.references import References
-from ..recovery.state.variables import inner_code
+from ..recovery.state.variables import inner_code, is_read_later
 from .order import Dataset, Span
 from .seeding import DrawDetector
 
 # A counter shows within the first spans, and later ones needn't pay for the look.
-_LOOKS_AT_COUNTERS = 16
+_LOOKS_AT_VALUES = 16
+_ITEMS_READ = 16
 _NUMBERS = (int, float, numpy.number)
-_ENDLESS_ITERATORS = (itertools.count, itertools.cycle)
+_SEQUENCES = (list, collections.deque)
+_GetNamespace = Callable[[], Mapping[str, Any]]
+_Reader = Callable[[Any], object]
 
 
 class WorkerWatch:
@@ -46,7 +51,7 @@ class WorkerWatch:
         # A list is copied, so that only a change within its samples counts, and not one of their order.
         self._data = [list(each) if type(each) is list else each for each in reached if _holds_samples(each)]
         self._digest = digest_of(self._data)
-        self._counters = _Counters(references)
+        self._carried = _CarriedValues(references, datasets.length(dataset))
         self._draws = DrawDetector(dataset)
         self._first_indices: set[int] = set()
         self._has_drawn: set[int] = set()
@@ -89,37 +94,34 @@ class WorkerWatch:
                 return f"remember random results in the lru_cache of {cache.__name__}"
         if self._keeps_random_samples:
             return "keep samples that they have made at random"
-        if name := self._counters.find():
-            return f"keep a count or a position in `{name}`"
+        if name := self._carried.find():
+            return f"carry `{name}` from one sample to the next"
         return None
 
 
-class _Counters:
-    """The variables and attributes that loading may count in, as with `self.calls += 1` or `next(self.angles)`.
+class _CarriedValues:
+    """The variables and attributes in which loading may carry something from one sample to the next.
 
-    A number matters only if one line computes it from itself, and another reads it. That leaves out a mere statistic,
-    and the key of a cache. It must also change twice, since a size that is found lazily changes once.
+    Examples are `self.calls += 1`, `next(self.angles)` and `self.pool.pop()`. A value matters only if some line makes
+    use of it, other than to update it. That leaves out a mere statistic, and the key of a cache. It must also change
+    twice, since a size that is found lazily changes once.
     """
 
-    def __init__(self, references: References) -> None:
+    def __init__(self, references: References, samples: int | None) -> None:
         uses = _LinesByName(references)
-        reached = [*references.parts, *references.used]
-        namespaces: list[Mapping[str, Any]] = [*references.globals.values()]
-        namespaces += [own_dict(each) for each in reached if rules_for(type(each)).may_be_data]
-        namespaces += [vars(each) for each in reached if type(each) is type and is_users(each)]
-        self._places = [
-            (namespace, name)
-            for namespace in namespaces
-            for name, value in list(namespace.items())
-            if type(value) in _ENDLESS_ITERATORS or (isinstance(value, _NUMBERS) and uses.is_counted_and_read(name))
-        ]
+        self._places: list[tuple[str, Callable[[], object]]] = []
+        for get_namespace in _namespaces(references):
+            for name, value in list(get_namespace().items()):
+                if (reader := _reader_for(name, value, uses, samples)) is not None:
+                    self._places.append((name, functools.partial(_read_place, get_namespace, name, reader)))
         self._readings = self._read()
         self._changed: set[int] = set()
-        self._looks_left = _LOOKS_AT_COUNTERS
+        self._looks_left = _LOOKS_AT_VALUES
 
     def find(self) -> str | None:
         """Look again, and return the name of a value that has now changed for the second time."""
         if not self._looks_left:
+            self._places = []  # They may keep an old container alive.
             return None
         self._looks_left -= 1
         before = self._readings
@@ -127,46 +129,136 @@ class _Counters:
         for index, (old, new) in enumerate(zip(before, self._readings)):
             if old != new:
                 if index in self._changed:
-                    return self._places[index][1]
+                    return self._places[index][0]
                 self._changed.add(index)
         return None
 
-    def _read(self) -> list[str | None]:
-        return [_reading_of(namespace.get(name)) for namespace, name in self._places]
+    def _read(self) -> list[object]:
+        return [read() for _, read in self._places]
 
 
-def _reading_of(value: Any) -> str | None:
-    """Return where a number or an iterator stands, and None for any other value."""
-    if isinstance(value, _NUMBERS):
-        return repr(value)
-    if type(value) in _ENDLESS_ITERATORS:
-        return repr(native.fields_of(value))
+def _namespaces(references: References) -> Iterator[_GetNamespace]:
+    """Yield a function for each module, object, class and closure of the user's, which returns its variables."""
+    for namespace in references.globals.values():
+        yield functools.partial(types.MappingProxyType, namespace)
+    for value in (*references.parts, *references.used):
+        if rules_for(type(value)).may_be_data:
+            yield functools.partial(own_dict, value)
+        elif type(value) is type and is_users(value):
+            yield functools.partial(vars, value)
+        elif type(value) is types.FunctionType and is_users(value):
+            yield functools.partial(_closure_of, value)
+
+
+def _closure_of(function: types.FunctionType) -> dict[str, Any]:
+    return {function.__code__.co_freevars[index]: value for index, value in cells_of(function).items()}
+
+
+def _read_place(get_namespace: _GetNamespace, name: str, reader: _Reader) -> object:
+    return reader(get_namespace().get(name))
+
+
+def _reader_for(name: str, value: Any, uses: _LinesByName, samples: int | None) -> _Reader | None:
+    """Return the function that shows a change in this value, or None if no change in it would matter."""
+    if isinstance(value, _NUMBERS) or (type(value) is numpy.ndarray and not _holds_samples(value)):
+        return digest_of if uses.is_counted_and_read(name) else None
+    if type(value) in streams.CLASSES:
+        return _position_of
+    if not uses.is_consulted(name):
+        return None
+    if isinstance(value, dict):  # A new key is an entry in a cache.
+        keys = [key for key, item in itertools.islice(dict.items(value), _ITEMS_READ) if isinstance(item, _NUMBERS)]
+        return _ChangesInPlace(functools.partial(_items_under, keys))
+    if isinstance(value, _SEQUENCES):
+        is_cache = len(value) == samples or any(item is None for item in itertools.islice(value, _ITEMS_READ))
+        reader: _Reader = operator.length_hint if is_cache else _first_items
+        return reader if uses.is_counted_and_read(name) else _ChangesInPlace(reader)
     return None
 
 
+class _ChangesInPlace:
+    """Counts the changes to the container in one place. Another container there, such as the next shard, is none."""
+
+    def __init__(self, read: _Reader) -> None:
+        self._read = read
+        self._container: object = None
+        self._reading: object = None
+        self._changes = 0
+
+    def __call__(self, container: object) -> int:
+        reading = self._read(container)
+        if container is self._container and reading != self._reading:
+            self._changes += 1
+        self._container = container
+        self._reading = reading
+        return self._changes
+
+
+def _items_under(keys: list[Any], mapping: Any) -> object:
+    return [_mark_of(dict.get(mapping, key)) for key in keys] if isinstance(mapping, dict) else None
+
+
+def _first_items(items: Any) -> object:
+    if not isinstance(items, _SEQUENCES):
+        return None
+    return len(items), list(map(_mark_of, itertools.islice(items, _ITEMS_READ)))
+
+
+def _mark_of(item: Any) -> object:
+    return repr(item) if isinstance(item, (*_NUMBERS, str)) else id(item)
+
+
+def _position_of(stream: Any) -> object:
+    """Return where an iterator stands, with all those that it draws from. Their data isn't read."""
+    position: list[object] = []
+    seen = set()
+    pending = [stream]
+    while pending:
+        inner = pending.pop()
+        if id(inner) in seen or type(inner) not in streams.CLASSES:
+            continue
+        seen.add(id(inner))
+        pending += streams.drawn_from(inner)
+        if type(inner) is not types.GeneratorType:
+            position.append(native.fields_of(inner))
+        elif (frame := inner.gi_frame) is not None:
+            needed = [value for name, value in frame.f_locals.items() if is_read_later(frame, name)]
+            position += [frame.f_lasti, *map(_mark_of, needed)]
+    return position
+
+
 class _LinesByName:
-    """The lines of the user's code that read and that set each global or attribute."""
+    """The lines of the user's code that read and that set each variable or attribute."""
 
     def __init__(self, references: References) -> None:
         self._reads: dict[str, set[tuple[str, int]]] = collections.defaultdict(set)
         self._writes: dict[str, set[tuple[str, int]]] = collections.defaultdict(set)
+        self._adding: set[tuple[str, int]] = set()
+        """The lines that put something into a container."""
         for code, _ in references.code.values():
-            self._add(code)
+            if code.co_name != "__init__":
+                self._add(code)
 
     def is_counted_and_read(self, name: str) -> bool:
         reads = self._reads.get(name, set())
         writes = self._writes.get(name, set())
         return bool(reads & writes) and bool(reads - writes)
 
-    def _add(self, code: CodeType) -> None:
+    def is_consulted(self, name: str) -> bool:
+        return bool(self._reads.get(name, set()) - self._adding)
+
+    def _add(self, code: types.CodeType) -> None:
         lines = dict(dis.findlinestarts(code))
         line = 0
         for instruction in dis.get_instructions(code):
             line = lines.get(instruction.offset) or line
-            if instruction.opname in ("LOAD_ATTR", "LOAD_GLOBAL"):
-                self._reads[instruction.argval].add((code.co_filename, line))
-            elif instruction.opname in ("STORE_ATTR", "STORE_GLOBAL"):
-                self._writes[instruction.argval].add((code.co_filename, line))
+            place = code.co_filename, line
+            if instruction.opname == "STORE_SUBSCR" or instruction.argval in ("append", "extend"):
+                self._adding.add(place)
+            elif instruction.opname in ("LOAD_ATTR", "LOAD_GLOBAL", "LOAD_DEREF"):
+                self._reads[instruction.argval].add(place)
+            elif instruction.opname in ("STORE_ATTR", "STORE_GLOBAL", "STORE_DEREF"):
+                self._writes[instruction.argval].add(place)
         for inner in inner_code(code):
             self._add(inner)
 

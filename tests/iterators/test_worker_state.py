@@ -16,6 +16,10 @@ class Rows:
         self.rows = np.ones((16, 2), "f")
         self.cache = {}
         self.calls = 0
+        self.pool = list(range(99))
+        self.recent = []
+        self.loaded = []
+        self.slots = [None] * 20
         self.load = load
 
     def __len__(self):
@@ -66,6 +70,32 @@ def turn(dataset, index):
     return dataset.rows[index] + next(ANGLES)
 
 
+def take_from_pool(dataset, index):
+    return dataset.rows[index] + dataset.pool.pop()
+
+
+def mix_with_recent(dataset, index):
+    dataset.recent.append(dataset.rows[index])
+    return sum(dataset.recent[-2:])
+
+
+def ramping():
+    ramp = (step / 10 for step in range(99))
+    return lambda dataset, index: dataset.rows[index] * next(ramp)
+
+
+def open_shard(dataset, index):
+    dataset.recent = [dataset.rows[index].copy()]
+    return dataset.recent[0]
+
+
+def log_and_fill_slots(dataset, index):
+    dataset.loaded.append(index)
+    if dataset.slots[index] is None:
+        dataset.slots[index] = dataset.rows[index] * 2
+    return dataset.slots[index]
+
+
 @pytest.mark.filterwarnings("ignore:.*multi-threaded")
 @pytest.mark.parametrize(
     "load, habit",
@@ -74,8 +104,13 @@ def turn(dataset, index):
         (centre_in_place, "change the dataset's arrays in place"),
         (cache_after_noise, "keep samples that they have made at random"),
         (cache_before_noise, None),
-        (warm_up, "keep a count or a position in `calls`"),
-        (turn, "keep a count or a position in `ANGLES`"),
+        (warm_up, "carry `calls` from one sample to the next"),
+        (turn, "carry `ANGLES` from one sample to the next"),
+        (take_from_pool, "carry `pool` from one sample to the next"),
+        (mix_with_recent, "carry `recent` from one sample to the next"),
+        (ramping(), "carry `ramp` from one sample to the next"),
+        (log_and_fill_slots, None),
+        (open_shard, None),
         (count_for_statistics, None),
     ],
 )

@@ -23,7 +23,7 @@ class CannotRebuild(Exception):
 def array_class(name: str) -> Any:
     cls = named.look_up(name)
     is_array = isinstance(cls, type) and issubclass(cls, numpy.ndarray)
-    if not (is_array and (cls in (numpy.matrix, numpy.recarray) or is_users(cls))):
+    if not (is_array and (cls in (numpy.matrix, numpy.memmap, numpy.recarray) or is_users(cls))):
         raise CannotRebuild
     return cls
 

@@ -21,16 +21,18 @@ from ...core.strings import ByteString
 from ..checkpoint import constants, nodes
 from ..checkpoint.nodes import Node, child_path, kind_of
 from ..checkpoint.state import State
-from . import functions, generators, members, named, open_files, protocols, reducing, sets, streams
+from . import functions, generators, handles, members, named, open_files, protocols, reducing, sets, streams
 from .baseline import Setup
 from .classes import CannotRebuild, container_class
 from .data import ConstantArray, Samples, digest_of_array
 from .edits import Edits
 from .kinds import (
+    ATOMS,
     DEFAULT_FACTORIES,
     DICT_VIEWS,
     MISSING,
     WITH_ATTRIBUTES,
+    NoValue,
     container_base,
     is_incidental,
     rules_for,
@@ -184,14 +186,24 @@ class Decoder(Plan):
     # What the checkpoint doesn't hold itself.
 
     def _left(self, node: Node, current: Any, path: str) -> Any:
+        self._compare_handle(node, current, path)
         return current
+
+    def _compare_handle(self, node: Node, current: Any, path: str) -> None:
+        """Name a place that has another handle than the run had put there. An empty one is filled on first use."""
+        is_empty = current is MISSING or type(current) in (*ATOMS, NoValue)
+        if "subject" not in node or is_empty:
+            return
+        if self.setup.unsaved.digest(handles.subject_of(current)) != node["subject"]:
+            self.inexact.append(f"{path} was replaced during the run, and can't be saved")
 
     def _opaque(self, node: Node, current: Any, path: str) -> Any:
         if "made" in node and not self._is_made_again(node, current):
             raise CannotRebuild
         is_dropped = node.get("original") and self.setup.originals.get(node.get("origin", path)) is None
-        if self._is_roll_back and is_dropped and not is_incidental(current):
+        if self._is_roll_back and is_dropped and (not is_incidental(current) or handles.has_subject(current)):
             self.inexact.append(f"{path} can't be saved, and has been replaced since")
+        self._compare_handle(node, current, path)
         return _present(current)
 
     def _is_made_again(self, node: Node, current: Any) -> bool:

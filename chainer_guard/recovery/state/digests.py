@@ -195,6 +195,10 @@ class _DigestWalk:
             # The variables that it shares with a running frame are saved with that frame.
             cells = {} if is_defined_by_running_frame(code) else members.cells_of(value)
             return code.co_code, code.co_names, constants, value.__defaults__, cells
+        if cls is property and value.fget is not None:
+            return self._look_inside(value.fget)
+        if cls is numpy.memmap:
+            return (numpy.asarray(value),)
         if cls in (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType):
             return value.__name__, value.__self__
         if isinstance(value, CODE):

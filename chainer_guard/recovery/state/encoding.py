@@ -19,7 +19,7 @@ from ...core.rundir.masking import masked_text
 from ..checkpoint import nodes
 from ..checkpoint.nodes import OPAQUE, Node, child_path
 from ..checkpoint.state import State
-from . import caches, functions, generators, members, named, open_files, reducing, sets, streams, unsaved
+from . import caches, functions, generators, handles, members, named, open_files, reducing, sets, streams, unsaved
 from .baseline import DATASETS, REGISTERED, Setup
 from .data import DATA_ITEMS, FEW_ITEMS, Constant, guess_constant, has_compound_items
 from .kinds import (
@@ -33,6 +33,7 @@ from .kinds import (
     Unsavable,
     buffer_of_csv_writer,
     class_name,
+    is_copy_of_memmap,
     is_incidental,
     is_users,
     may_be_id,
@@ -151,7 +152,7 @@ class Encoder:
             return OPAQUE
         if rules.is_only_filled:
             if not (self.surveying or self.setup.originals.path_of(value)):
-                return {"t": "left"} if is_scope(path.rpartition("/")[0]) else dict(OPAQUE)
+                return self._new_handle(value, path)
             kind = "object"
         key = id(value)
         if key in self.packer.numbers:
@@ -274,6 +275,8 @@ class Encoder:
             return {"t": "named", "name": name}
         if origin is not None:
             return dict(OPAQUE)
+        if is_copy_of_memmap(value):
+            return self._array(value, path)
         if type(value) is types.MethodType and (node := self._method(value, path)):
             return node
         if not self.surveying and "#own" not in path and (node := self._function(value, path)):
@@ -314,7 +317,7 @@ class Encoder:
         if _is_gpu_generator(value):
             self._name_unsaved(unsaved.note_for(path, value))
             return
-        is_harmless = self._note_held(value, path) or is_incidental(value) or isinstance(value, CODE)
+        is_harmless = self._note_held(value, path) or is_incidental(value) or isinstance(value, (*CODE, property))
         if not is_harmless or caches.remembers_draws(value):
             self._to_watch[path] = value
 
@@ -343,14 +346,21 @@ class Encoder:
         if streams.is_iterator(value) and id(value) in streams.feeding_open_loops():
             return {"t": "left"}
         if is_incidental(value) and not _is_gpu_generator(value):
-            return dict(OPAQUE)
+            return self._new_handle(value, path)
         # A pass's opening statements often make a function, and do so again in a restart.
-        is_helper_of_a_pass = path.startswith(SCRIPT + "/") and callable(value)
+        is_helper_of_a_pass = path.startswith(SCRIPT + "/") and (callable(value) or type(value) is property)
         if is_helper_of_a_pass and type(value) is types.FunctionType and is_users(value):
             is_helper_of_a_pass = functions.is_made_before_running_line(value)
         if not (is_helper_of_a_pass or isinstance(value, types.BuiltinFunctionType) or self._is_in_a_new_link(path)):
             unsaved.announce(f"{path} is a {type(value).__name__} that the run has made, and can't be saved")
         return {"t": "opaque", "made": type(value).__name__, "digest": self.setup.unsaved.digest(value)}
+
+    def _new_handle(self, handle: Any, path: str) -> Node:
+        """Return the node of a handle that the run has made. A restore leaves whatever it finds in that place."""
+        node = {"t": "left"} if is_scope(path.rpartition("/")[0]) else dict(OPAQUE)
+        if (subject := handles.subject_of(handle)) is not None:
+            node["subject"] = self.setup.unsaved.digest(subject)
+        return node
 
     def _is_in_a_new_link(self, path: str) -> bool:
         """Return whether the path lies in a link that the run has copied. A restore copies a live one, whole."""

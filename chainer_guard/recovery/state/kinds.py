@@ -122,12 +122,14 @@ _STATEFUL_MODULES = ("chainer.optimizer", "chainer.training.triggers")
 # A method called `serialize` isn't Chainer's protocol if its first argument has one of these names.
 _NOT_A_SERIALIZER = re.compile(r"path|file|name|dir|stream|format|^(f|fp|out|obj|data|value)$")
 
-# The packages whose objects are handles, caches and displays. No result depends on where they stand.
+# The packages whose objects are handles, caches and displays. No result depends on where they stand. Some may depend
+# on which handle is in a place: see `handles`.
 _HANDLES = re.compile(
     r"(_abc|_csv|_?ctypes(?=\b.*(DLL|FuncPtr))|_thread(?!\._local)|argparse|asyncio|chainer|chainer_guard|concurrent"
     r"|cupy|cupy_backends|dbm|functools(?=\._lru)|h5py|http|logging|matplotlib|mmap|mpl_toolkits|numba|optparse|os"
     r"|multiprocessing(?!\.sharedctypes)|tensorflow|theano"
-    r"|re|requests|shelve|socket|sqlite3|ssl|subprocess|tarfile|tempfile|threading|typing|weakref|zipfile|_?pytest"
+    r"|re|requests|shelve|socket|sqlite3|ssl|subprocess|tarfile|tempfile|typing|zipfile|_?pytest"
+    r"|threading(?!\.(Event|\w*Semaphore))|weakref(?!\.Weak\w+Dictionary)"
     r"|chainermn|chainerui|comet_ml|lmdb|mlflow|mpi4py|neptune|optuna|PIL\.\w+ImagePlugin|progressbar|psutil|pygame"
     r"|pyglet|rich|sacred|tensorboard\w*|tqdm|visdom|wandb)\b"
 )
@@ -194,7 +196,7 @@ _NOT_STATE = {
     "chainer.training.extensions.computational_graph.DumpGraph": "_original_flag",
     "chainer.training.triggers.once_trigger.OnceTrigger": "_flag_resumed",
     "builtins.function": "name default_name priority trigger initialize finalize on_error",
-    "threading.Thread": "_ident _native_id _is_stopped _target _args _kwargs _invoke_excepthook _context",
+    "threading.Thread": "_ident _native_id _started _is_stopped _target _args _kwargs _invoke_excepthook _context",
     "multiprocessing.process.BaseProcess": "_identity _config _parent_pid _popen _closed _sentinel",
 }
 # By class, the attributes that are saved only once the run has changed them: see `presets`.
@@ -351,10 +353,15 @@ def is_incidental(value: Any) -> bool:
     rules = rules_for(type(value))
     if issubclass(type(value), io.IOBase):
         return not open_files.is_being_read(value)
-    if buffer_of_csv_writer(value) is not None:
+    if buffer_of_csv_writer(value) is not None or is_copy_of_memmap(value):
         return False
     # Whatever its package, an iterator has a position.
     return rules.is_handle and not streams.is_iterator(value)
+
+
+def is_copy_of_memmap(value: Any) -> bool:
+    """Return whether a value is an ordinary array that has kept its source's class, as `mapped[indices]` does."""
+    return type(value) is numpy.memmap and value.mode is None
 
 
 def buffer_of_csv_writer(value: Any) -> io.StringIO | None:

@@ -5,7 +5,8 @@
     _calls = 0                              # Named once it changes, if the training's code uses this package.
 
 A number isn't put back, since it may stand for something that only its own process has, such as a descriptor. Lists
-and dictionaries are nearly all caches, so `scopes` saves only those that the user's own code mentions.
+and dictionaries are nearly all caches, so `scopes` saves only those that the user's own code mentions. For what that
+code assigns itself, see `assignments`.
 """
 
 from __future__ import annotations
@@ -18,6 +19,7 @@ from typing import Any, Iterator, NamedTuple
 
 from ...core.rundir import events
 from . import generators
+from .assignments import Assignments, is_assignment
 from .kinds import Unsavable, is_library
 from .members import own_dict
 from .references import References
@@ -55,12 +57,14 @@ class LibraryGlobals:
     def __init__(self) -> None:
         self._numbers: dict[str, _LibraryGlobal] = {}
         self._seen_packages: set[str] = set()
+        self._assignments = Assignments()
 
     def scope(self) -> Scope:
         return Scope(self._read, self._write, self._delete)
 
     def watch(self, references: References) -> None:
         """Begin to watch the numbers of the packages that the training's code has been found to use."""
+        self._assignments.watch(references)
         packages = _packages_of([*references.parts, *references.used]) - self._seen_packages
         self._seen_packages |= packages
         libraries = {package for package in packages if is_library(package)}
@@ -71,8 +75,10 @@ class LibraryGlobals:
                         self._numbers[f"{module_name}:{name}"] = _LibraryGlobal(module, name, value)
 
     def _read(self) -> dict[str, Any]:
-        values = _current_generators()
+        values = {**_current_generators(), **self._assignments.changed()}
         for key, place in self._numbers.items():
+            if key.replace(":", " ") in values:  # The script has assigned it.
+                continue
             value = place.get()
             if value is not place.first_value and not (type(value) in (int, float) and value == place.first_value):
                 values[key] = Unsavable(f"{_as_code(key)} is a library's global, whose changes can't be saved")
@@ -80,18 +86,21 @@ class LibraryGlobals:
 
     def _write(self, values: dict[str, Any]) -> None:
         for key, value in values.items():
-            if not _is_own_generator(value):
-                continue
-            if key in _generator_places:
+            if is_assignment(key):
+                if not self._assignments.put(key, value):
+                    events.inexact("resume", f"WARNING: the resume may not be exact: {_as_code(key)} isn't put back.")
+            elif key in _generator_places and _is_own_generator(value):
                 _generator_places[key].set(value)
-            else:
+            elif _is_own_generator(value):
                 message = f"WARNING: the resume may not be exact: the random generator {_as_code(key)} starts afresh."
                 events.inexact("resume", message)
 
     def _delete(self, key: str) -> None:
-        """Go back to before a library made this generator, or changed this number."""
+        """Go back to before a library made this generator, or changed this number, or the script assigned this."""
         place = _generator_places.get(key)
-        if place is not None and place.first_value is None:
+        if is_assignment(key):
+            self._assignments.undo(key)
+        elif place is not None and place.first_value is None:
             place.set(None)
         else:
             message = f"WARNING: the return to a snapshot may not be exact: {_as_code(key)} stays as it is."
@@ -178,4 +187,4 @@ def _package_of(class_or_function: Any) -> str:
 
 
 def _as_code(key: str) -> str:
-    return key.replace(":", ".")
+    return key.replace(":", ".").replace(" ", ".")

@@ -20,7 +20,7 @@ from ...core.source.ownership import is_own_module, is_own_namespace, is_stock
 from . import streams
 from .kinds import ATOMS, CONTAINERS, LRU_CACHE, is_users, rules_for
 from .members import all_attributes, cells_of, own_dict
-from .variables import names_in
+from .variables import names_in, texts_in
 
 # The items of a longer container are taken for samples: they are used by its owner, but are no part of it.
 _FEW_ITEMS = 16
@@ -87,9 +87,15 @@ class References:
         pending = list(filter(self._is_new, [*self._used, *named]))
         self._used = []
         if not pending:
-            pending = self._remote
+            pending = self._remote or self._constructors()
             self._remote = []
         return pending
+
+    def _constructors(self) -> list[Any]:
+        """Return each `__init__` that the training may call, because its code mentions the class."""
+        classes = [scope for scope in self._scopes if isinstance(scope, type) and scope.__name__ in self.names]
+        methods = [vars(base).get("__init__") for cls in classes for base in cls.__mro__ if is_users(base)]
+        return list(filter(self._is_new, methods))
 
     def _parts_of(self, value: Any) -> Iterable[Any]:
         cls: Any = type(value)
@@ -134,6 +140,8 @@ class References:
 
     def _own_code(self, code: types.CodeType, namespace: dict[str, Any]) -> Leads:
         names = names_in(code)
+        if "globals" in names:  # As in `globals()["rate"]`.
+            names |= texts_in(code) & namespace.keys()
         self.names |= names
         self.globals[id(namespace)] = namespace
         self.code[id(code)] = code, namespace.get("__package__") or ""
@@ -181,7 +189,7 @@ _RULES: tuple[tuple[Any, _Rule], ...] = (
     (functools.partial, lambda _, partial: Leads([partial.func, partial.args, partial.keywords])),
     (LRU_CACHE, lambda _, cache: Leads(remote=[vars(cache).get("__wrapped__")])),
     ((staticmethod, classmethod), lambda _, method: Leads(used=[method.__func__])),
-    (property, lambda _, attribute: Leads(used=[attribute.fget])),
+    (property, lambda _, attribute: Leads(used=[attribute.fget], remote=[attribute.fset])),
     ((argparse.Namespace, types.SimpleNamespace), lambda _, namespace: Leads(used=vars(namespace).values())),
     (object, References._instance),
 )

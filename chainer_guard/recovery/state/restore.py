@@ -183,7 +183,7 @@ class Restore(Decoder):
             raise CheckpointError(f"{path} was a {name} and is now a {type(current).__name__}")
         if isinstance(current, chainer.training.Updater) or ("own" in node and saves_only_itself(current)):
             return current
-        lacks_a_handle = node["t"] != "object" and nodes.OPAQUE in node["v"].values()
+        lacks_a_handle = node["t"] != "object" and any(map(_is_handle, node["v"].values()))
         if "own" in node or lacks_a_handle:
             raise CannotRebuild
         return object.__new__(loaded_class(node["class"], node["t"], None))
@@ -449,6 +449,10 @@ def _check_models(saved: dict[str, Node], models: dict[str, chainer.Link]) -> No
     added = {name for name, node in saved.items() if "new" in node or "origin" in node}
     if set(saved) - added - set(models) or set(models) - set(saved):
         raise CheckpointError(f"it holds the models {sorted(saved)}, the script {sorted(models)}")
+
+
+def _is_handle(node: Node) -> bool:
+    return kind_of(node) == "opaque" and node.keys() <= {"t", "subject"}
 
 
 def _may_have_changed(value: Any) -> bool:

@@ -12,9 +12,10 @@ import weakref
 from typing import Any, Callable, Iterable, Mapping, NamedTuple
 
 import chainer
+import numpy
 
 from ...core.source.ownership import is_own_namespace, is_stock
-from . import caches, named, open_files, streams
+from . import caches, handles, named, open_files, streams
 from .kinds import ATOMS, NoValue, class_name, is_incidental, is_library, is_librarys, rules_for
 from .members import cells_of, own_dict
 from .references import References, named_in
@@ -23,8 +24,6 @@ from .variables import drop_copy, is_read_later, locals_of, set_locals
 # The root of a checkpoint's tree that holds them.
 SCRIPT = "script"
 _NOT_ENTERED = (chainer.Variable, chainer.UpdateRule, chainer.training.Trainer)
-# Plain methods are saved like any other attribute, since a script may replace one: `Net.__call__ = quantized`.
-_FIXED_IN_A_CLASS = (staticmethod, classmethod, property, type)
 # The function inside one of these is saved under a name such as "schedule staticmethod".
 _METHOD_WRAPPERS: dict[str, Any] = {"staticmethod": staticmethod, "classmethod": classmethod}
 _CHANGED_IN_PLACE = ("sequence", "dict", "array")
@@ -64,7 +63,7 @@ class Scope(NamedTuple):
         if type(value) in ATOMS or caches.remembers_draws(value) or rules_for(type(value)).is_only_filled:
             return True
         if _is_unsavable(value):
-            return not is_incidental(value) and self.is_needed(name)
+            return (not is_incidental(value) or handles.has_subject(value)) and self.is_needed(name)
         if type(value) in (list, tuple) and any(map(_is_unsavable, value[:2])):  # Such as a picture with its label.
             return self.is_needed(name)
         return True
@@ -119,6 +118,8 @@ def find_scopes(references: References, numbers: ScopeNumbers) -> dict[str, Scop
         scope = _library_scope(vars(module), references.names)
         if scope.read():
             scopes[f"library {module.__name__}"] = scope
+    if "fill_value" in references.names:
+        scopes["initializers"] = _initializers_scope(references)
     numbers.start()
     for value in (*references.parts, *references.used):
         for kind, scope in _scopes_within(value).items():
@@ -131,7 +132,7 @@ def _scopes_within(value: Any) -> dict[str, Scope]:
     """Return the scopes of a class or a function, by their kind."""
     if issubclass(type(value), type) and is_own_namespace(value.__module__):
         return _class_scopes(value)
-    if type(value) is not types.FunctionType:
+    if type(value) is not types.FunctionType or value.__globals__ is vars(functools):  # `singledispatch` has a cache.
         return {}
     if is_own_namespace(value.__module__):
         return _function_scopes(value)
@@ -236,6 +237,16 @@ def _stock_classes_scope(references: References) -> Scope:
     return Scope(read, write)
 
 
+def _initializers_scope(references: References) -> Scope:
+    """Return the arrays that parameters are initialized from, which `presets` doesn't look into."""
+    parameters = [
+        value for value in (*references.parts, *references.used) if issubclass(type(value), chainer.Parameter)
+    ]
+    values = [own_dict(parameter.initializer).get("fill_value") for parameter in parameters]
+    arrays = {str(index): value for index, value in enumerate(values) if type(value) is numpy.ndarray}
+    return Scope(lambda: arrays, lambda _: None)  # They can change only in place.
+
+
 def _libraries_mentioned(references: References) -> list[types.ModuleType]:
     """Return the installed modules that the user's code refers to, as `augment` or as `augment.colours`."""
     found: dict[str, types.ModuleType] = {}
@@ -277,7 +288,7 @@ def _class_scopes(cls: type) -> dict[str, Scope]:
         for name, value in list(vars(cls).items()):
             if type(value) in _METHOD_WRAPPERS.values():
                 values[f"{name} {type(value).__name__}"] = value.__func__
-            elif not isinstance(value, (*_FIXED_IN_A_CLASS, *_DESCRIPTORS)):
+            elif not isinstance(value, _DESCRIPTORS):  # A script may replace any other: `Net.__call__ = quantized`.
                 values[name] = value
         return values
 

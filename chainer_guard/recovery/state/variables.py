@@ -44,6 +44,11 @@ def names_in(code: CodeType) -> set[str]:
     return set(code.co_names).union(*map(names_in, inner_code(code)))
 
 
+def texts_in(code: CodeType) -> set[str]:
+    texts = {constant for constant in code.co_consts if type(constant) is str}
+    return texts.union(*map(texts_in, inner_code(code)))
+
+
 def inner_code(code: CodeType) -> list[CodeType]:
     return [constant for constant in code.co_consts if isinstance(constant, CodeType)]
 

@@ -1,0 +1,87 @@
+"""Tells what a handle stands for, so that a restore notices when the run had put another in its place.
+
+    if epoch == 10:
+        dataset.images = numpy.load("hard.npy", mmap_mode="r")
+
+No checkpoint holds a handle, and a restart has the one that its own set-up made. That doesn't matter for a logger or a
+lock. But a handle from which the training gets values has a *subject*, here the file, and the two have to agree.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+import os
+import weakref
+from typing import Any, Callable
+
+import numpy
+
+from .kinds import ATOMS, qualified_name
+from .members import attributes_of
+
+_marks_of_jobs: weakref.WeakKeyDictionary[Any, bytes] = weakref.WeakKeyDictionary()
+
+
+def subject_of(handle: Any) -> Any:
+    """Return a value that is equal for handles which give the same results, or None if this one gives none."""
+    cls: Any = type(handle)
+    find = _finder_for(cls)
+    if find is None:
+        return None
+    try:
+        return find(handle)
+    except (AttributeError, ValueError):  # It has been closed.
+        return None
+
+
+def has_subject(value: Any) -> bool:
+    return subject_of(value) is not None
+
+
+def _mapped_part(array: Any) -> Any:
+    if array.mode not in ("r", "c"):
+        return None
+    whole = array
+    while isinstance(whole.base, numpy.ndarray):
+        whole = whole.base
+    start = array.offset + array.ctypes.data - whole.ctypes.data
+    return str(array.filename), start, array.shape, array.strides
+
+
+def _part_of_hdf5(part: Any) -> Any:
+    if not part or part.file.mode != "r":  # A closed one is false.
+        return None
+    return part.file.filename, part.name
+
+
+def _mark_of_job(job: Any) -> bytes:
+    """Return a value that no other job has, since its result may not even be there yet."""
+    return _marks_of_jobs.setdefault(job, os.urandom(8))
+
+
+def _settings(function: Any) -> Any:
+    attributes = attributes_of(function).items()
+    settings = {name: value for name, value in attributes if type(value) in ATOMS and not name.startswith("_")}
+    return type(function).__name__, settings
+
+
+# By the name of a class or of its base, since most of these modules needn't be imported.
+_FINDERS: dict[str, Callable[[Any], Any]] = {
+    "chainer.dataset.convert._ArbitraryCallableConverter": operator.attrgetter("base_callable"),
+    "chainer.function.Function": _settings,
+    "chainer.function_node.FunctionNode": _settings,
+    "concurrent.futures._base.Future": _mark_of_job,
+    "functools._lru_cache_wrapper": operator.attrgetter("__wrapped__"),
+    "h5py._hl.base.HLObject": _part_of_hdf5,
+    "multiprocessing.pool.ApplyResult": _mark_of_job,
+    "re.Pattern": operator.attrgetter("pattern", "flags"),
+    qualified_name(numpy.lib.npyio.NpzFile): operator.attrgetter("zip.filename"),
+    qualified_name(numpy.memmap): _mapped_part,
+    qualified_name(numpy.vectorize): operator.attrgetter("pyfunc"),
+}
+
+
+@functools.lru_cache(maxsize=4096)
+def _finder_for(cls: type) -> Callable[[Any], Any] | None:
+    return next((_FINDERS[name] for name in map(qualified_name, cls.__mro__) if name in _FINDERS), None)

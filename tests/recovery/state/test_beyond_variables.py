@@ -1,0 +1,177 @@
+"""State in handles, libraries, classes and the environment is saved, or it is named."""
+
+import concurrent.futures
+import functools
+import os
+import re
+import threading
+import weakref
+
+from chainer_guard.recovery.session.objects import TrainingObjects
+from chainer_guard.recovery.state.capture import capture, survey
+from chainer_guard.recovery.state.restore import put_back
+from tests.recovery.state.restoring import Script
+
+import chainer
+import chainer.functions as F
+import chainer.links as L
+import h5py
+import numpy as np
+import pytest
+
+
+class Training(Script):
+    """One start of a script whose variables are found from its code."""
+
+    def __init__(self, *functions):
+        self.objects = TrainingObjects()
+        self.objects.find_variables(functions)
+        self.setup = survey(self.roots())
+
+    def roots(self):
+        self.last_roots = self.objects.roots()
+        return self.last_roots
+
+    def resume(self, path):
+        restore = self.plan(path)
+        restore.apply()
+        self.objects.restored(self.last_roots, with_gradients=False)
+        return [*restore.inexact, *restore.unsaved]
+
+    def roll_back(self, state):
+        assert put_back(state, self.roots(), self.setup).inexact == []
+        self.objects.restored(self.last_roots, with_gradients=False)
+
+
+def mapped(number):
+    np.save(f"{number}.npy", np.arange(4))
+    return np.load(f"{number}.npy", mmap_mode="r")
+
+
+def archive(number):
+    np.savez(f"{number}.npz", x=np.arange(4))
+    return np.load(f"{number}.npz")
+
+
+def table(number):
+    if not os.path.exists(f"{number}.h5"):
+        h5py.File(f"{number}.h5", "w").close()
+    return h5py.File(f"{number}.h5", "r")
+
+
+HANDLES = {
+    "memmap": mapped,
+    "part of a memmap": lambda number: mapped(0)[number : number + 2],
+    "npz": archive,
+    "hdf5": table,
+    "pattern": lambda number: re.compile(str(number)),
+    "stock function": lambda number: F.noise.dropout.Dropout(number / 2),
+    "converter": lambda number: chainer.dataset.converter()(lambda batch, device: number),
+}
+REPLACED = "script/module/held/handle was replaced during the run, and can't be saved"
+
+
+@pytest.mark.parametrize("name", HANDLES)
+def test_a_handle_is_named_only_if_a_restart_has_another(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    make = HANDLES[name]
+    first = Script(held={"handle": make(0)})
+    first.v.held["handle"] = make(1)
+    path = first.save(tmp_path)
+    Script(held={"handle": make(0)}).load(path, notes=[REPLACED])
+    Script(held={"handle": make(1)}).load(path)
+    Script(held={"handle": None}).load(path)
+
+
+def test_a_batch_that_is_loaded_ahead_is_named(tmp_path):
+    first = Script(held={"handle": concurrent.futures.Future()})
+    first.v.held["handle"] = concurrent.futures.Future()
+    Script(held={"handle": concurrent.futures.Future()}).load(first.save(tmp_path), notes=[REPLACED])
+
+
+def test_a_copy_out_of_a_mapped_file_is_saved(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    first = Script(mean=None)
+    first.v.mean = mapped(0).astype("f")
+    assert Script(mean=None).load(first.save(tmp_path)).mean.tolist() == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("cls", "change"),
+    [(threading.Event, threading.Event.set), (weakref.WeakKeyDictionary, lambda means: means.update({Script: 1}))],
+)
+def test_standard_objects_with_contents_are_named_once_they_change(tmp_path, cls, change):
+    first = Script(value=cls())
+    Script(value=cls()).load(first.save(tmp_path))
+    change(first.v.value)
+    note = f"script/module/value is a {cls.__name__}, whose state can't be saved"
+    Script(value=cls()).load(first.save(tmp_path), notes=[note])
+
+
+def test_what_the_training_assigns_in_libraries_and_the_environment_is_saved(tmp_path, monkeypatch):
+    monkeypatch.setattr(F, "relu", F.relu)
+    monkeypatch.setattr(L.Linear, "forward", L.Linear.forward)
+    monkeypatch.setenv("GUARD_TEST_PHASE", "warm")
+
+    def switch():
+        F.relu = F.tanh
+        L.Linear.forward = lambda link, x: "replaced"
+        os.environ["GUARD_TEST_PHASE"] = "hot"
+
+    def seen():
+        return F.relu.__name__, L.Linear.forward.__name__, os.environ["GUARD_TEST_PHASE"]
+
+    first = Training(switch)
+    early = capture(first.roots(), first.setup)
+    switch()
+    path = first.save(tmp_path)
+    first.roll_back(early)
+    assert seen() == ("relu", "forward", "warm")
+    assert Training(switch).resume(path) == []
+    assert seen() == ("tanh", "<lambda>", "hot")
+
+
+def test_a_replaced_property_is_named_and_a_replaced_class_is_saved(tmp_path):
+    class Settings:
+        rate = property(lambda self: 1)
+        optimizer = chainer.optimizers.Adam
+
+    first = Training(Settings)
+    early = capture(first.roots(), first.setup)
+    Settings.rate = property(lambda self: 2)
+    Settings.optimizer = chainer.optimizers.SGD
+    path = first.save(tmp_path)
+    first.roll_back(early)
+    assert (Settings().rate, Settings.optimizer) == (1, chainer.optimizers.Adam)
+    (note,) = Training(Settings).resume(path)
+    assert note.endswith("/rate was made during the run and can't be rebuilt")
+    assert Settings.optimizer is chainer.optimizers.SGD
+
+
+MADE = []
+RATE = 1
+
+
+class Episode:
+    def __init__(self):
+        MADE.append(len(MADE))
+
+
+@functools.singledispatch
+def describe(value):
+    return "anything"
+
+
+def test_state_that_only_a_constructor_a_text_or_an_initializer_has_is_saved():
+    link = L.Linear(2, 2, initial_bias=np.zeros(2, "f"))
+
+    def step():
+        describe(Episode())
+        globals()["RATE"] /= 2
+        link.b.initializer.fill_value += 1
+
+    training = Training(step)
+    early = capture(training.roots(), training.setup)
+    step()
+    training.roll_back(early)
+    assert (MADE, RATE, link.b.initializer.fill_value.tolist()) == ([], 1, [0, 0])
