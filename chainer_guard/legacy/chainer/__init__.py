@@ -31,6 +31,7 @@ _FOR_OLD_SCRIPTS = (
     "variables",
     "functions",
     "function_classes",
+    "gradients",
     "initializers",
     "iterators",
     "order",

@@ -117,6 +117,18 @@ def normalizing(forward: Stock, link: Any, x: Any, **options: Any) -> chainer.Va
     return configured(forward, link, x, **options)
 
 
+def normalizing_layer(forward: Stock, link: Any, x: Any) -> chainer.Variable:
+    """Call a LayerNormalization. It added eps to the standard deviation, and now adds it to the variance."""
+    functions = chainer.functions
+    if link.gamma.array is None:
+        link._initialize_params(x.size // len(x))
+    size = x.shape[1]
+    centred = x - functions.sum(x, axis=1)[:, None] / size
+    deviation = functions.sqrt(functions.sum(functions.square(centred), axis=1) / size)
+    normalized = centred / (deviation[:, None] + link.eps)
+    return functions.bias(functions.scale(normalized, link.gamma), link.beta)
+
+
 def in_own_mode(forward: Stock, link: Any, x: Any, test: bool | None = None) -> chainer.Variable:
     """Call a link whose attribute `train` was its mode, unless the call said otherwise."""
     if test is None:

@@ -170,6 +170,7 @@ SIGNATURES = (
     *_links("NStepRNNTanh NStepRNNReLU NStepBiRNNTanh NStepBiRNNReLU", 4, "-use_cudnn", "recurrent"),
     *_links("BatchRenormalization", 10, "-freeze_running_statistics", "renormalization", (5, 0)),
     *_rows(".links:BatchNormalization.forward", 2, "-test finetune", "layers:normalizing", test=False),
+    *_rows(".links:LayerNormalization.forward", 2, "", "layers:normalizing_layer", (3, 0)),
     *_rows(".links:InceptionBN.forward", 2, "-test", "layers:in_own_mode"),
     *_rows(".links:StatefulZoneoutLSTM.forward", 2, "", "layers:in_own_mode"),
     *_rows(".links:NStepLSTM.forward NStepBiLSTM.forward", 4, "-train", _CONFIGURED, train=True),

@@ -12,6 +12,7 @@ from typing import Any, Callable
 import numpy
 
 from .. import rows, table
+from ..reporting import say_at_line
 from . import arrays, devices, residence
 
 # The functions that return a scalar in NumPy.
@@ -124,6 +125,11 @@ def _draw(name: str, /, *arguments: Any, **options: Any) -> Any:
     return draw(*arguments, **options)
 
 
+def seed(seed: int | None = None) -> None:
+    say_at_line("seed on the CPU", "seeds the GPU's generator. With --cpu that is NumPy's, which draws other numbers.")
+    numpy.random.seed(seed)
+
+
 def _fuse(*arguments: Any, **options: Any) -> Any:
     """Fusing only makes a function faster, so this decorator returns it as it is."""
     if len(arguments) == 1 and callable(arguments[0]):
@@ -229,6 +235,7 @@ cupy = _StandIn(
         "cupy.random",
         numpy.random,
         RandomState=RandomState,
+        seed=seed,
         **{name: _with_dtype(getattr(numpy.random, name), place) for name, place in _DTYPE_PLACES.items()},
     ),
 )

@@ -61,7 +61,7 @@ _XP = _NumpyOnGpu(
     asarray=cupy.asarray,
     asanyarray=cupy.asarray,
     asnumpy=arrays.copy_to_host,
-    random=_NumpyOnGpu(numpy.random, **_wrapped(cupy.DRAWS)),
+    random=_NumpyOnGpu(numpy.random, seed=cupy.seed, **_wrapped(cupy.DRAWS)),
     **_wrapped(cupy.LIKE),
 )
 

@@ -103,6 +103,7 @@ assert filled.all() and load(chainer.cuda.get_array_module(batch), batch) is bat
 assert lazy.to_cpu().xp.asarray(batch) is batch and xp.asarray(lazy.W.data) is not lazy.W.data
 lazy.to_gpu()
 
+xp.random.seed(0)
 generator = pickle.loads(pickle.dumps(xp.random.RandomState(1)))
 draws = [lazy.xp.random.randn(2, dtype="f"), generator.rand(2, dtype="f"), generator.normal(0, 1, 2, "f")]
 assert {each.dtype.char for each in draws} == {"f"} and type(np.random.rand()) is float
@@ -161,6 +162,7 @@ def test_transfers_copy_and_a_kernel_of_the_scripts_own_is_named(tmp_path, setti
 
     assert result.stdout == "made the kernel\n", result.stderr
     assert result.returncode != 0
+    assert "seeds the GPU's generator" in result.stderr
     assert f"train.py:{len(TRANSFERS.splitlines())} runs a CUDA kernel of its own" in result.stderr
 
 
