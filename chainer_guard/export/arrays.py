@@ -31,6 +31,8 @@ _COMPOSITE = {
     *("flip", "fliplr", "flipud", "moveaxis", "rollaxis", "transpose"),
 }
 _BY_SHAPE = frozenset(["empty_like", "full_like", "ones_like", "zeros_like"])
+# These answer a question about the values with a plain `bool` or `int`.
+_GIVING_PYTHON_VALUES = ("allclose", "array_equal", "array_equiv", "count_nonzero")
 # These would return a plain array without a word to the traced one, so they are replaced during a recording.
 _CONSTRUCTORS = ("array", "asarray", "ascontiguousarray")
 # These are replaced too, so that the array that they make notices `buffer[0] = traced`.
@@ -38,6 +40,7 @@ _BUFFERS = ("empty", "full", "ones", "zeros")
 
 # A line that only checks or shows a value has no effect on the model's outputs.
 _HARMLESS = re.compile(r"(assert|raise|print|logging|logger|warnings)\b")
+_RAISES = re.compile(r"if\b.*: *raise\b")
 _CONDITION = re.compile(r"\b(if|elif|while)\b")
 
 
@@ -138,6 +141,8 @@ def _call(name: str, function: Callable[..., Any], /, *arguments: Any, **options
     if result is None and arguments and isinstance(arguments[0], TracedArray):
         # Functions such as `putmask` and `sort` change their first argument.
         _record_change(graph, arguments[0], graph.unsupported(f"numpy.{name}", sources))
+    if name in _GIVING_PYTHON_VALUES and not _is_array(result):
+        _note_decision(graph)
     if name in operations.BY_NAME and _is_array(result):
         recorded = operations.BY_NAME[name](graph, numpy.asanyarray(result), *arguments, **options)
         if recorded is not None:
@@ -168,6 +173,16 @@ def _without_equivalent(graph: OnnxGraph, what: str, sources: list[TracedArray],
         return trace(graph, each, graph.unsupported(what, sources)) if _is_array(each) else each
 
     return nesting.replace(result, mark)
+
+
+def _note_decision(graph: OnnxGraph) -> None:
+    line = current_line()
+    branch = line.branch()
+    only_raises = _RAISES.match(line.text()) or any(statement.startswith("raise") for statement in branch)
+    only_shows = bool(branch) and all(map(_HARMLESS.match, branch))
+    if not (_HARMLESS.match(line.text()) or only_raises or only_shows):
+        message = "Python code acts on values that come from the input, and ONNX would repeat this one outcome"
+        graph.decisions.append(ExportProblem(line, message))
 
 
 def _is_array(value: object) -> bool:
@@ -329,8 +344,5 @@ class TracedArray(NamedArray):
 
     def _note_decision(self) -> None:
         """Note that Python reads this array's values. The graph would hold only what Python then did this time."""
-        line = current_line()
-        only_guards = line.text().startswith("if ") and _HARMLESS.match(line.text(offset=1))
-        if self.graph is not None and not _HARMLESS.match(line.text()) and not only_guards:
-            message = "Python code acts on values that come from the input, and ONNX would repeat this one outcome"
-            self.graph.decisions.append(ExportProblem(line, message))
+        if self.graph is not None:
+            _note_decision(self.graph)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import linecache
 import os
+import re
 import sys
 from types import FrameType
 from typing import NamedTuple
@@ -24,9 +26,23 @@ class CodeLine(NamedTuple):
     def __str__(self) -> str:
         return line_name(os.path.basename(self.file), self.number)
 
-    def text(self, offset: int = 0) -> str:
-        """Return the source of this line, or of the one that is `offset` lines further down."""
-        return linecache.getline(self.file, self.number + offset).strip()
+    def text(self) -> str:
+        return linecache.getline(self.file, self.number).strip()
+
+    def branch(self) -> list[str]:
+        """Return the first line of each statement that this line's `if` governs, followed by any `else` or `elif`."""
+        head, *rest = linecache.getlines(self.file)[self.number - 1 :] or [""]
+        if not re.match(r"\s*if\b.*:\s*(#.*)?$", head):
+            return []
+        code = [line for line in rest if line.strip() and not line.lstrip().startswith("#")]
+        block = list(itertools.takewhile(lambda line: _indent(line) > _indent(head), code))
+        statements = [line.strip() for line in block if _indent(line) == _indent(block[0]) and line.strip() != ")"]
+        following = [line.strip() for line in code[len(block) :][:1] if _indent(line) == _indent(head)]
+        return statements + [line for line in following if re.match(r"el(se|if)\b", line)]
+
+
+def _indent(line: str) -> int:
+    return len(line) - len(line.lstrip())
 
 
 @functools.lru_cache(maxsize=None)

@@ -193,6 +193,23 @@ def test_everything_that_cannot_be_exported_is_named_at_once_with_its_line(path)
     assert path.read_bytes() == b"an earlier export"
 
 
+def announces_its_branch(x):
+    if 5 < x.max() < 9:
+        print("Scaling down.")
+        x = x / 2
+    return F.tanh(x)
+
+
+def compares_in_numpy(x):
+    return F.tanh(x / 2 if np.allclose(x, 7) else x)
+
+
+@pytest.mark.parametrize("model", [announces_its_branch, compares_in_numpy])
+def test_a_branch_that_no_trial_input_takes_is_refused(path, model):
+    with pytest.raises(GuardError, match="Python code acts on values"):
+        export(model, path, floats(2, 3))
+
+
 def test_a_result_that_differs_is_refused_with_the_function_that_began_it(path):
     def unstable(x):
         h = F.tanh(x)

@@ -12,8 +12,12 @@ from . import shell_loops
 from .shell import is_shell_script
 from .shell_syntax import ShellCommand
 
-# What these print depends on files alone, and not on the time or the machine.
-_FILTERS = ("awk", "cat", "cut", "find", "grep", "head", "ls", "paste", "sed", "sort", "tail", "wc")
+# What a command with one of these prints depends on the time or the machine.
+_OF_THE_MOMENT = re.compile(
+    r"(?<![\w./-])(conda|date|df|env|free|git|hostname|lscpu|nvidia-smi|pip|printenv|ps|set|top|uname|uptime)(?![\w./-])"
+    r"|/proc/|\$\{?([$!]|HOST|SECONDS|SLURM|PBS|CUDA)"
+)
+_LOG = re.compile(r"(?<![a-z])(logs?|logfile|pid)(?![a-z])|\.(out|err)$", re.IGNORECASE)
 _ASSIGNMENT = re.compile(r"(\w+)=(.*)", re.DOTALL)
 _SUBSTITUTION = re.compile(r"\$\{?(\w+)\}?|\$\(.*\)|`.*`")
 
@@ -24,7 +28,7 @@ class FileUses(NamedTuple):
     replaced: list[str]
     """Those that it writes from their start, before it has named them in any other way."""
     notes: list[str]
-    """The replaced ones that may hold other text each time, as after `nvidia-smi > gpu.txt`."""
+    """The replaced ones that may hold other text each time: logs, and those such as `nvidia-smi > gpu.txt`."""
     appended: list[str]
     edited: list[str]
     """Those that it changes in place, as with `sed -i`."""
@@ -54,14 +58,16 @@ def matches(path: str, patterns: Iterable[str]) -> bool:
 def _uses_by_word(commands: list[ShellCommand]) -> FileUses:
     uses = FileUses([], [], [], [])
     named: set[str] = set()
-    first_of_pipe = ""
+    is_of_the_moment = False
     for command in commands:
         program, *arguments = command.words or [""]
         operands = [word for word in arguments if not word.startswith("-")]
         written = [name for operator, name in command.redirections if operator == ">"]
         uses.appended.extend(name for operator, name in command.redirections if operator == ">>")
-        if command.follows != "|":
-            first_of_pipe = program
+        is_of_the_moment &= command.follows == "|"
+        # A command without a program is the end of a block, whose output may be anything.
+        is_of_the_moment |= command.redirects_errors or not program
+        is_of_the_moment |= _OF_THE_MOMENT.search(" ".join(command.words)) is not None
         if program == "tee" and {"-a", "--append"}.intersection(arguments):
             uses.appended.extend(operands)
         elif program == "tee":
@@ -73,8 +79,7 @@ def _uses_by_word(commands: list[ShellCommand]) -> FileUses:
             uses.edited.extend(operands[1:])
         replaced = [name for name in written if name not in named]
         uses.replaced.extend(replaced)
-        if first_of_pipe not in _FILTERS:
-            uses.notes.extend(replaced)
+        uses.notes.extend(name for name in replaced if is_of_the_moment or _LOG.search(name))
     return uses
 
 

@@ -36,6 +36,7 @@ class ShellCommand:
         self.words: list[str] = []
         self.redirections: list[tuple[str, str]] = []
         """Each operator with the name after it. The operator is ">", ">>", ">&", or "<" for any input."""
+        self.redirects_errors = False
         self.document = ""
         """The lines that a `<<` gives it."""
 
@@ -74,6 +75,7 @@ class _Scanner:
                 operator = ""
             elif token["redirection"]:
                 operator = token["redirection"]
+                command.redirects_errors |= token[0].startswith(("2>", "&>", ">&"))
             elif token["function"] and command.words:
                 command.words += token[0].split()
             elif token["function"]:

@@ -39,11 +39,16 @@ from . import retracing
 _MAX_LISTED = 100_000
 # The smallest of the files that the job has written are digested, up to this many bytes. The others have only a size.
 _MAX_DIGESTED = 256 << 20
-# How many bytes of a file are read on each side of the place where the job went on appending.
-_MAX_COMPARED = 16 << 20
+# How many bytes of a file are read on each side of the place where the job went on appending. No note is longer.
+_MAX_TEXT = 4 << 20
 _MAX_NAMED = 3
-# Dates and times of day are left out of each comparison, and so are the formats that hold them in other ways.
-_TIME = re.compile(rb"(\b[A-Z][a-z]{2} [A-Z][a-z]{2} +\d+ |\d{4}-\d\d-\d\d[ T])?\d\d:\d\d:\d\d([.,]\d+)?")
+_ADDED = "added to"
+_REPEATED = "repeated lines in"
+# Times and durations are left out of each comparison, and so are the formats that hold them in other ways.
+_TIME = re.compile(
+    rb"(\b[A-Z][a-z]{2} [A-Z][a-z]{2} +\d+ |\d{4}-\d\d-\d\d[ T])?\d\d?:\d\d:\d\d([.,]\d+)?"
+    rb"|(?<![\d.])[\d.]+ ?(m?s|secs?|seconds|min|it/s)\b|(?i:time|elapsed|took)\W{1,4}[\d.]+"
+)
 _FORMATS_WITH_TIMES = (".bz2", ".eps", ".gz", ".mat", ".pdf", ".svg", ".tar", ".tgz", ".xz", ".zip")
 
 
@@ -57,7 +62,7 @@ class ListedFile(NamedTuple):
     digest: str = ""
 
 
-class Listing(NamedTuple):
+class JobFiles(NamedTuple):
     """A job's files before it ran again."""
 
     folders: list[str]
@@ -87,7 +92,7 @@ def note_files(job: Path, script: Path) -> None:
         if files[path].changed >= began and files[path].size <= room:
             room -= files[path].size
             files[path] = files[path]._replace(digest=_digest(path, files[path].size))
-    _write(job, ".files", Listing(folders, files, sorted(open_paths & files.keys()), uses, began))
+    _write(job, ".files", JobFiles(folders, files, sorted(open_paths & files.keys()), uses, began))
 
 
 def compare(child: Path) -> None:
@@ -108,13 +113,13 @@ def compare(child: Path) -> None:
         if path not in now:
             changes[path] = "removed" if is_settled or not record.finished else ""
         elif now[path].size > old.size and _has_only_grown(path, before):
-            changes[path] = "added to"
+            changes[path] = _ADDED
         elif is_settled and _is_rewritten(path, now[path], before):
             changes[path] = "rewrote"
         elif now[path].size < old.size:  # It is being written anew.
             changes[path] = ""
     # The child's `>> log` gets nothing twice that a restart wouldn't print twice.
-    outputs = dict.fromkeys(open_files(os.getpid()).values(), "")
+    outputs = {} if record.finished else dict.fromkeys(open_files(os.getpid()).values(), "")
     _write(job, ".changes", [launched, {**outputs, **changes}])
 
 
@@ -123,16 +128,20 @@ def report(job: Path) -> None:
     before = _read_listing(job)
     if before is None:
         return
+    changes: dict[str, str]
     launched, changes = _read(job, ".changes") or (0, {})
     written = [path for path, old in before.files.items() if old.changed >= before.began and path not in changes]
     for path, now in _list(written).items():
         old = before.files[path]
         is_late_edit = old.changed >= launched and shell_files.matches(path, before.uses.edited)
         if now.size > old.size and _has_only_grown(path, before) and _repeats_its_end(path, old.size):
-            changes[path] = "repeated lines in"
+            changes[path] = _REPEATED
         elif is_late_edit and _is_rewritten(path, now, before):
             changes[path] = "rewrote"
-    explained = {*before.others, *childrens_paths(job), *map(str, made_paths(job))}
+    # A child's files are put back, but one that the shell has appended to keeps those lines.
+    appended = {path for path in changes if changes[path] in (_ADDED, _REPEATED)}
+    by_shell = {path for path in appended if shell_files.matches(path, before.uses.appended)}
+    explained = {*before.others, *(childrens_paths(job) - by_shell), *map(str, made_paths(job))}
     deeds = [
         f"{change} {shown(path)}"
         for path, change in sorted(changes.items())
@@ -146,7 +155,7 @@ def report(job: Path) -> None:
         )
 
 
-def _has_only_grown(path: str, before: Listing) -> bool:
+def _has_only_grown(path: str, before: JobFiles) -> bool:
     """Return whether a file that is now longer has been appended to."""
     if shell_files.matches(path, before.uses.replaced) and not shell_files.matches(path, before.uses.appended):
         return False
@@ -154,7 +163,7 @@ def _has_only_grown(path: str, before: Listing) -> bool:
     return not old.digest or _digest(path, old.size) == old.digest
 
 
-def _is_rewritten(path: str, now: ListedFile, before: Listing) -> bool:
+def _is_rewritten(path: str, now: ListedFile, before: JobFiles) -> bool:
     """Return whether a file has other contents, for a reason other than the time or the machine."""
     old = before.files[path]
     if (now.size, now.modified, now.changed) == (old.size, old.modified, old.changed):
@@ -174,9 +183,9 @@ def _repeats_its_end(path: str, offset: int) -> bool:
 
     That may be chance, as in a file of labels. So they must be many, or the first of them must be there only once.
     """
-    start = max(0, offset - _MAX_COMPARED)
+    start = max(0, offset - _MAX_TEXT)
     earlier = list(filter(bytes.strip, _contents(path, start, offset - start).splitlines()))
-    added = list(filter(bytes.strip, _contents(path, offset, _MAX_COMPARED).splitlines()))
+    added = list(filter(bytes.strip, _contents(path, offset, _MAX_TEXT).splitlines()))
     places = [index for index, line in enumerate(earlier) if line in added[:1]]
     for index in {*places[:1], *places[-100:]}:
         end = earlier[index:]
@@ -190,14 +199,14 @@ def _digest(path: str, size: int) -> str:
 
 
 def _contents(path: str, start: int, size: int) -> bytes:
-    """Return a part of a file. If it is text, its dates and times of day are left out."""
+    """Return a part of a file. If it is text, its times and durations are left out."""
     try:
         with open(path, "rb") as file:
             file.seek(start)
             data = file.read(size)
     except OSError:  # It has been removed, or is another user's.
         return b""
-    if b"\0" in data or not re.search(rb":\d\d:", data):  # This search is far quicker than the next.
+    if len(data) > _MAX_TEXT or b"\0" in data:
         return data
     return _TIME.sub(b"<time>", data)
 
@@ -243,11 +252,11 @@ def _list(paths: Iterable[str]) -> dict[str, ListedFile]:
     return files
 
 
-def _read_listing(job: Path) -> Listing | None:
+def _read_listing(job: Path) -> JobFiles | None:
     if found := _read(job, ".files"):
         folders, files, others, uses, began = found
         listed = {path: ListedFile(*file) for path, file in files.items()}
-        return Listing(folders, listed, others, FileUses(*uses), began)
+        return JobFiles(folders, listed, others, FileUses(*uses), began)
     return None
 
 

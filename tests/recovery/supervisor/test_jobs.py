@@ -205,6 +205,9 @@ def test_a_job_that_comes_back_with_other_files_is_not_called_exact(folder):
         ("", "sed -i 1d ../outside", "rewrote"),
         ("n=$(cat count); echo $((n + 1)) > count", "", "rewrote count"),
         ("ls r* > found", "touch r1", "rewrote found"),
+        ("sh -c 'ls r*' > found", "touch r1", "rewrote found"),
+        ("sh -c 'echo took 0.$$ s' > score; sh -c 'echo $$' > a.txt 2>&1", "", None),
+        ("", "echo 0.9 >> of_child", "repeated lines in of_child"),
         ("date >> log", "", "added to log"),
         ("", "echo 0.9 >> ../outside", "repeated lines in"),
         ("", "sh -c 'cat data >> all'", "repeated lines in all"),
@@ -232,6 +235,7 @@ def test_what_a_job_s_commands_change_by_running_again(tmp_path, monkeypatch, be
 
     said = []
     monkeypatch.setattr(leftovers.retracing, "report", said.append)
+    monkeypatch.setattr(leftovers, "childrens_paths", lambda _: {os.path.abspath("of_child")})
     with open("open.log", "a"):
         leftovers.note_files(job, script)
     subprocess.run(before_child, shell=True, check=False)
