@@ -44,7 +44,7 @@ class Lengths(NamedTuple):
 class Tracker:
     """Keeps the script's files in step with its trainings. This one is idle, and `run` puts another in its place.
 
-    A training calls `approach`, `start`, then `moment` and `roll_back` any number of times, and `end`.
+    A training calls `approach`, `note_set_up` and `start`, then `moment` and `roll_back` at will, and `end`.
     """
 
     is_edited = False
@@ -58,6 +58,9 @@ class Tracker:
 
         `setup_digest` is a digest of what the training would start from.
         """
+
+    def note_set_up(self, outlines: Mapping[str, str]) -> None:
+        """Note the outline of each value that the script has built for the training, by its path."""
 
     def note_other_data(self) -> None:
         """Note that the script has given the training other data than its snapshot was made with."""

@@ -23,5 +23,7 @@ built twice.
 **Arrive.** At the saved step, the real files are put back to the snapshot's moment, the drafts are dropped, and the
 script's `open_files` are connected to the real ones. A file that someone else has changed is left alone.
 
+What can't be undone is noted in `irreversible`, and then named. That includes the `unseen` files of C code.
+
 `restart` decides when each of these happens. `file_calls` and `libraries` put it between the script and the system.
 """

@@ -7,21 +7,24 @@ A *cache* is a path that the set-up looked for in vain, then made, and that the 
 shown it ahead of its time. So are the files that match a pattern for which `glob` had found nothing.
 
 That is only a guess: a folder that the script refuses to overwrite looks much the same. So the restart must still come
-to the same training, with the same weights, generators and data. If it doesn't, the cache that it used last is struck
-off, and the script starts again. Nothing real has changed by then.
+to the same training, with the same weights, generators, data and variables. If it doesn't, the cache that it used last
+is struck off, and the script starts again. Nothing real has changed by then. Where no training is on record to compare
+with, the cache is used and named.
 """
 
 from __future__ import annotations
 
 import collections
+import contextlib
 import fnmatch
+import json
 import marshal
 import random
 import sys
 import time
 import zlib
-from pathlib import PurePath
-from typing import Any, NamedTuple
+from pathlib import Path, PurePath
+from typing import Any, Mapping, NamedTuple
 
 from .history import ABSENT, OTHERS, FileHistory
 from .ledger import Ledger
@@ -33,6 +36,8 @@ _WORTH_KEEPING_SECONDS = 0.5
 _MAX_GENERATOR_CHECKS = 100
 # A restart matches each pattern with all the run's files, so only a line's first patterns are recorded.
 _MAX_PATTERNS = 10
+# These outlines hold how far the training is, such as the time that it has taken. The set-up doesn't choose them.
+_PROGRESS = "progress/"
 
 
 class Miss(NamedTuple):
@@ -54,8 +59,11 @@ class Caches:
         """This process's questions about paths that it hasn't made since."""
         self.ever_missed = {row[0] for row in ledger.rows_of("missed")}
         self.ever_missed.update(path for _, paths in ledger.rows_of("still missing") for path in paths)
-        self.used: dict[int, None] = {}
-        """The sites whose caches this restart has been shown since it was last found to be on the recorded path."""
+        self.used: dict[int, str] = {}
+        """A path for each site whose cache this restart has used since it was last found to be on the recorded path."""
+        self._may_have_built = False
+        """Whether the set-up has made something that it had looked for, since the last training."""
+        self._began = time.monotonic()
         self._ledger = ledger
         self._questions: collections.Counter[int] = collections.Counter()
         self._shown: dict[str, Miss] = {}
@@ -75,6 +83,7 @@ class Caches:
         miss = self.misses.pop(path, None)
         if miss is None:
             return
+        self._may_have_built |= miss.set_up == set_up
         self._ledger.add_later("missed", path, miss.set_up == set_up, *miss)
         if miss.set_up == set_up and miss.generators is not None:
             states = _generator_states()
@@ -112,6 +121,7 @@ class Caches:
         return shown
 
     def note_no_match(self, pattern: str, site: int, set_up: int) -> None:
+        self._may_have_built = True
         self._questions[site] += 1
         if self._questions[site] <= _MAX_PATTERNS:
             self._ledger.add_later("no match", pattern, *Miss(site, time.time(), set_up, None))
@@ -135,7 +145,7 @@ class Caches:
         if pattern not in self._hidden_matches or self._hidden_matches[pattern][0].set_up != set_up:
             return set()
         miss, paths = self._hidden_matches.pop(pattern)
-        self.used[miss.site] = None
+        self.used[miss.site] = paths[0]
         return {*paths, *(str(folder) for path in paths for folder in PurePath(path).parents)}
 
     def note_use(self, path: str) -> None:
@@ -143,9 +153,45 @@ class Caches:
         miss = self._shown.pop(path, None)
         if miss is None:
             return
-        self.used[miss.site] = None
+        self.used[miss.site] = path
         if path in self._generators_after and _digest(_generator_states()) == miss.generators:
             _set_generator_states(self._generators_after[path])
+
+    def unchecked(self, set_up: int) -> list[str]:
+        """Return the caches that this set-up has used or will find, and that no training has shown to be harmless."""
+        return [*self.used.values(), *(path for path, miss in self._shown.items() if miss.set_up >= set_up)]
+
+    def save_outlines(self, outlines: Mapping[str, str], file: Path) -> None:
+        """Save what a set-up has left in memory, if it may have built a cache."""
+        if self._may_have_built:
+            self._may_have_built = False
+            with contextlib.suppress(OSError):  # The disk is full, which the ledger reports.
+                file.parent.mkdir(parents=True, exist_ok=True)
+                file.write_text(json.dumps(outlines))
+
+    def has_other_outlines(self, outlines: Mapping[str, str], file: Path) -> bool:
+        """Return whether loading a cache has left a variable with another value than building it did.
+
+        A variable that only one of the branches has isn't compared. Neither is one that holds an object in both, such
+        as a dictionary that comes back as an `NpzFile`.
+        """
+        try:
+            saved: dict[str, str] = json.loads(file.read_text())
+        except (OSError, ValueError):  # That set-up has built nothing, or was killed before its training began.
+            return False
+        for path, now in outlines.items():
+            then = saved.get(path, now)
+            are_objects = then.startswith("<") and now.startswith("<")
+            if then != now and not (are_objects or path.startswith(_PROGRESS) or self._is_timer_reading(now)):
+                return True
+        return False
+
+    def _is_timer_reading(self, outline: str) -> bool:
+        """Return whether a value is this process's `perf_counter` or `monotonic`, which no restart repeats."""
+        try:
+            return "." in outline and self._began <= float(outline) <= time.monotonic()
+        except ValueError:
+            return False
 
     def strike_off_last(self) -> None:
         self._ledger.add("no cache", list(self.used)[-1])

@@ -29,6 +29,7 @@ from .command_changes import CommandChanges
 from .command_lines import CommandLine, program_of
 from .ending import made_paths, new_paths
 from .history import NOTHING, FileHistory, How, Signature
+from .irreversible import IrreversibleActs
 from .ledger import Ledger
 from .locations import forget_links, status_of
 from .open_files import OpenFiles
@@ -46,6 +47,8 @@ _MAX_TOTAL_BYTES = 1 << 30
 _IN_BACKGROUND = re.compile(r"(?<![&<>|])&(?=\s|$|['\"])")
 # The place of `cwd` among the arguments of `Popen._execute_child` that follow the executable.
 _INDEX_OF_CWD = 3
+# The commands of these packages only look at the machine, fill caches or draw a picture anew.
+_HARMLESS_STARTERS = frozenset({"chainer", "ctypes", "cupy", "joblib", "matplotlib", "platform", "pydot", "uuid"})
 # Its input is drained in the background, so that the script can write to it.
 _REPEAT = """
 if [ -n "$4" ]; then exec 3<&0; cat <&3 >/dev/null 2>&1 & fi
@@ -84,6 +87,7 @@ class CommandListener(Protocol):
     """What commands need of a `Restart`, where each member is described."""
 
     history: FileHistory
+    irreversible: IrreversibleActs
     open_files: OpenFiles
     stage: Stage | None
     is_edited: bool
@@ -114,9 +118,8 @@ class Commands:
         self._total_bytes = 0
         self._running: dict[int, CommandRecord] = {}
         self._started_sites = {row[0] for row in ledger.rows_of("started")}
-        self._ran_in_training: dict[int, str] = dict(ledger.rows_of("ran"))
-        self._not_undone: dict[int, str] = dict(ledger.rows_of("not undone"))
-        """A program with unknown changes that a training has run after each moment."""
+        self._last_in_training: int = max((row[0] for row in ledger.rows_of("ran")), default=-1)
+        """The newest moment after which a training has started a command."""
         self._changing: set[str] = set()
         """The paths that a training's commands may still be changing."""
         self._last_number = max((row[0] for row in ledger.rows_of("command")), default=0)
@@ -161,21 +164,14 @@ class Commands:
 
     def have_run_in_training(self, since: int) -> bool:
         """Return whether a training has started a command since a moment."""
-        return any(moment >= since for moment in self._ran_in_training)
+        return self._last_in_training >= since
 
-    def note_return(self, moment: int, set_up: int) -> None:
-        """Note that a training goes back to a moment. Name the programs that have run since, and can't be undone."""
+    def note_return(self, set_up: int) -> None:
+        """Note that a training goes back, so that the commands from its beginning on will really run."""
         self.seal_changes()
         for command in list(self._recorded.values()):
             if command.set_up >= set_up:
                 self._forget(command)
-        programs = {self._not_undone.pop(each) for each in list(self._not_undone) if each >= moment}
-        for program in sorted(programs):
-            message = (
-                f"WARNING: the steps that are redone have run `{program}`, and will run it again. What it does to "
-                "files can't be seen or undone, so check any file that it adds to, moves or removes."
-            )
-            events.inexact("files", message, once=message)
 
     def _forget(self, command: CommandRecord) -> None:
         del self._recorded[command.number]
@@ -206,10 +202,11 @@ class Commands:
             if restart.stage is not None:
                 restart.stage.hidden.clear()  # This command really runs, and may start any child.
             line = CommandLine(words, folder)
+            program = program_of(words)
             restart.before_command(line, caller, is_new=site not in self._started_sites)
             if site in self._started_sites and restart.stage is not None and not restart.is_edited:
                 message = (
-                    f"`{program_of(words)}` isn't on record as finished, so the restart runs it again. What a command "
+                    f"`{program}` isn't on record as finished, so the restart runs it again. What a command "
                     "does to files can't be undone, so check any file that it writes."
                 )
                 events.warning(message, once=message)
@@ -217,13 +214,13 @@ class Commands:
                 self._started_sites.add(site)
                 self._ledger.add("started", site)
             if restart.is_training:
-                self._expect_changes(CommandChanges(line), program_of(words), is_awaited=is_awaited)
+                self._expect_changes(CommandChanges(line), program, is_awaited=is_awaited)
             if line.may_compress():
                 restart.history.kept.separate_all()
             if restart.is_training:
-                if restart.history.moment not in self._ran_in_training:
-                    self._ran_in_training[restart.history.moment] = program_of(words)
-                    self._ledger.add("ran", restart.history.moment, program_of(words))
+                if restart.history.moment > self._last_in_training:
+                    self._last_in_training = restart.history.moment
+                    self._ledger.add("ran", restart.history.moment)
                 # A restart meets a training's commands again only on its way into a hand-written loop.
                 if not heartbeat.cells[heartbeat.IN_PASSES] or heartbeat.cells[heartbeat.PHASE] == heartbeat.STEP:
                     return None
@@ -244,9 +241,8 @@ class Commands:
         program = changes.unknown_program
         if is_on_stage and changes.paths:  # It changes the real files, which aren't those that the script sees.
             program = program or first_program
-        if program is not None and history.moment not in self._not_undone:
-            self._not_undone[history.moment] = program
-            self._ledger.add("not undone", history.moment, program)
+        if program is not None:
+            self._note_irreversible(program)
         if is_on_stage:
             return
         for path, how in changes.paths.items():
@@ -258,6 +254,26 @@ class Commands:
                 history.expect(path, [size, max(size, 0), max(size, 0) + changes.growth[path]])
             elif not is_awaited and path in changes.growth:
                 history.expect(path, [size, NOTHING.size, 0, changes.growth[path]])
+
+    def _note_irreversible(self, program: str) -> None:
+        warning = (
+            f"the steps that are redone have run `{program}`, and will run it again. What it does to files can't be "
+            "seen or undone, so check any file that it adds to, moves or removes."
+        )
+        self._restart.irreversible.note(warning, self._restart.history.moment)
+
+    def _note_librarys(self, words: object, folder: object, frame: FrameType | None) -> None:
+        """Note a command that a library, such as `asyncio`, starts for a training. We don't follow those."""
+        if not self._restart.is_training or interception.asking_script(frame) is None:
+            return
+        while frame is not None and not interception.is_scripts(frame):
+            if interception.module_of(frame).partition(".")[0] in _HARMLESS_STARTERS:
+                return
+            frame = frame.f_back
+        changes = CommandChanges(CommandLine(words, folder))
+        if changes.unknown_program is not None or changes.paths:
+            with interception.lock:
+                self._note_irreversible(changes.unknown_program or program_of(words))
 
     def seal_changes(self) -> None:
         """Note how a training's commands have left their files. Any later change is someone else's, and stays."""
@@ -352,8 +368,12 @@ class Commands:
     # The functions that are intercepted.
 
     def system(self, stock: Stock, /, command: Any) -> int:
-        caller = interception.direct_caller()
-        record = self.begin(command, caller) if interception.is_scripts(caller) else None
+        caller = interception.starter_of_command(interception.direct_caller())
+        record = None
+        if caller is None:
+            self._note_librarys(command, None, interception.direct_caller())
+        else:
+            record = self.begin(command, caller)
         status = stock(command) if record is None or record.status is None else record.status
         self.seal_changes()
         if record is not None:
@@ -364,10 +384,12 @@ class Commands:
         """Wrap `Popen._execute_child`, whose first parameters are the same in every Python."""
 
         def execute_child(process: Popen[Any], words: Any, executable: Any, *rest: Any) -> None:
-            caller = _caller_of_subprocess()
+            caller = interception.starter_of_command(sys._getframe(1))
             command = None
-            if interception.is_active and interception.is_scripts(caller):
+            if interception.is_active and caller is not None:
                 command = self.begin(words, caller, folder=rest[_INDEX_OF_CWD], is_awaited=_is_awaited(caller))
+            elif interception.is_active:
+                self._note_librarys(words, rest[_INDEX_OF_CWD], sys._getframe(1))
             if command is not None and command.is_repeated:
                 import inspect  # Slow to import, and only a restart needs it.
 
@@ -490,14 +512,6 @@ def _has_unread_data(pipe: IO[bytes] | None) -> bool:
     poller = select.poll()
     poller.register(pipe, select.POLLIN)
     return any(event & select.POLLIN for _, event in poller.poll(0))
-
-
-def _caller_of_subprocess() -> FrameType | None:
-    """Look through `subprocess`, `os.popen` and a notebook's `!`. Other modules' commands are their own affair."""
-    frame = interception.past_stand_ins(sys._getframe(2))
-    while frame is not None and interception.module_of(frame).partition(".")[0] in ("subprocess", "os", "IPython"):
-        frame = interception.past_stand_ins(frame.f_back)
-    return frame
 
 
 def _is_awaited(caller: FrameType | None) -> bool:

@@ -38,6 +38,10 @@ class Databases:
         elif database_signature(path) != self._at_first[path]:
             self._keep_whole(path, stage)
 
+    def includes(self, file: str) -> bool:
+        """Return whether a file is a database that is looked after here, or one of its side files."""
+        return file.startswith(tuple(self._unchanged))
+
     def note_workers(self, path: str, signature: list[int]) -> None:
         """Note how a database was when a worker connected to it."""
         self._ledger.add_later("worker's database", path, signature)

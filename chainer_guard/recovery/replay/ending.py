@@ -11,7 +11,7 @@ from ...core.rundir.paths import RunPaths
 from ...core.rundir.units import shown
 from . import batches
 from .history import ABSENT, FileHistory
-from .ledger import Ledger, ledger_file, read_rows
+from .ledger import Ledger, Row, ledger_file, read_rows
 from .locations import is_file, is_folder, status_of
 from .trainings import RecordedTrainings
 
@@ -85,7 +85,10 @@ def may_train(directory: Path) -> bool:
 
 def changed_paths(directory: Path) -> list[Path]:
     """Return the files that a run has written or renamed into place, and that still exist."""
-    rows = read_rows(ledger_file(RunPaths(directory)))
+    return _changed_paths(directory, read_rows(ledger_file(RunPaths(directory))))
+
+
+def _changed_paths(directory: Path, rows: list[Row]) -> list[Path]:
     first_changes: dict[str, int] = {}
     moment = 0
     for kind, *values in rows:
@@ -103,8 +106,8 @@ def changed_paths(directory: Path) -> list[Path]:
 
 def made_paths(directory: Path) -> set[Path]:
     """Return the `changed_paths`, with the folders that the run has made or that hold those files."""
-    files = changed_paths(directory)
     rows = read_rows(ledger_file(RunPaths(directory)))
+    files = _changed_paths(directory, rows)
     folders = [Path(row[1]) for row in rows if row[0] == "before" and is_folder(row[1])]
     return {*files, *folders, *(folder for file in files for folder in file.parents)}
 

@@ -70,7 +70,7 @@ class Forks:
 
     def _starting_command(self, stock: Stock) -> Stock:
         def execute_child(process: object, words: Any, *rest: Any) -> None:
-            if _is_scripts_command(sys._getframe(1)):
+            if interception.starter_of_command(sys._getframe(1)) is not None:
                 self._before_command(words)
             stock(process, words, *rest)
 
@@ -117,7 +117,10 @@ class Forks:
             self._prepare(interception.asking_script(caller) or caller, is_scripts=True)
         with interception.lock:
             if STARTUP_FOLDER not in os.environ.get("PYTHONPATH", ""):
-                restart.workers.note_unseen()
+                restart.irreversible.note(
+                    "the script has replaced PYTHONPATH, so its spawned workers have run without the guard. What they "
+                    "do to files can't be seen or undone, so check those for missing or repeated rows."
+                )
             copy = pickle.dumps((restart, self.files.run_directory, self.files.untracked))
             return Briefing(copy, restart.files_of_resumed_training() if restart.stage is None else set())
 
@@ -193,15 +196,6 @@ class Forks:
                 with contextlib.suppress(OSError):  # The working directory was a draft, and has gone with the stage.
                     os.chdir(stage.true_path(os.getcwd()))
             yield
-
-
-def _is_scripts_command(frame: FrameType | None) -> bool:
-    """Return whether the script is calling `subprocess`. A library's command, such as `uname`, is its own affair."""
-    while frame is not None and (
-        interception.is_guards(frame) or interception.module_of(frame) in ("subprocess", "os")
-    ):
-        frame = frame.f_back
-    return interception.is_scripts(frame)
 
 
 def _watch_worker(files: ScriptFiles) -> None:

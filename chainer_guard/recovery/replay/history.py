@@ -103,6 +103,7 @@ class FileHistory:
                 self._apply(row)
         self._is_loading = False
         self._compact_at = max(2 * ledger.rows_written, _ROWS_BEFORE_COMPACTING)
+        kept.before_linking = self.note_linked
         kept.adopt({each.detail for befores in self.befores.values() for each in befores if each.kind == FILE})
 
     # Recording.
@@ -142,8 +143,6 @@ class FileHistory:
         moves_away = how is How.EMPTY and self.kept.can_move_away(path, status)
         name = None
         if stat.S_ISREG(status.st_mode) and (how is not How.EDIT or status.st_size <= MAX_COPIED_IN_PLACE):
-            if path not in self.befores:  # A kill may come between the link and the row that names it.
-                self._write("linked", path)
             name = self.kept.keep(path, status, stays_in_place=how is not How.UNLINK and not moves_away)
         if name is None:
             self.add(path, LOST, status.st_size, str(status.st_mtime_ns))
@@ -161,6 +160,11 @@ class FileHistory:
     def note_lost(self, path: str, status: os.stat_result, *, has_true_time: bool) -> None:
         """Note that a file can't be put back to the newest moment. Its time may show that it needn't be."""
         self.add(path, LOST, status.st_size, str(status.st_mtime_ns) if has_true_time else "")
+
+    def note_linked(self, path: str) -> None:
+        """Note that a file is about to get a hard link. A kill may come between that and the row that names it."""
+        if path not in self.befores:
+            self._write("linked", path)
 
     def note_exclusive(self, path: str) -> None:
         if path not in self.exclusive:
@@ -196,6 +200,10 @@ class FileHistory:
         self.left[path] = signature
         self.exclusive.discard(path)
         self.busy.pop(path, None)
+
+    def flush(self) -> None:
+        """Make the seals so far outlast a kill."""
+        self._ledger.flush()
 
     def is_ours(self, path: str, status: os.stat_result | None) -> bool:
         """Return whether nobody else has changed a path since the run last did."""

@@ -20,6 +20,8 @@ _PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 # These files stand for a function that the script has called. A call that they make is still the script's.
 _STAND_INS = (_PACKAGE + "legacy", __file__, _HERE + "file_calls.py", _HERE + "libraries.py")
 _SITE_DEPTH = 3
+# These packages only start the commands that they are given, as in `pool.map(os.system, lines)` or a notebook's `!`.
+_PASSING_COMMANDS_ON = frozenset({"IPython", "concurrent", "multiprocessing", "os", "subprocess", "threading"})
 
 
 class _Lock:
@@ -50,6 +52,11 @@ class _Lock:
         finally:
             self._depth -= 1
             self.among_threads.release()
+
+    @property
+    def is_nested(self) -> bool:
+        """Whether its holder had it already, and so may be in the middle of a change."""
+        return self._depth > 1
 
     def free_in_fork(self) -> None:
         """Take the lock from a thread that held it during a fork, and that doesn't exist in this process."""
@@ -154,6 +161,20 @@ def asking_script(frame: FrameType | None) -> FrameType | None:
         file = frame.f_code.co_filename
         if file.startswith("<frozen importlib") or (is_guards(frame) and not _passes_on(file)):
             return None
+        frame = frame.f_back
+    return frame
+
+
+def starter_of_command(frame: FrameType | None) -> FrameType | None:
+    """Return the frame that starts a command for the script, or None if the command is a library's or the guard's."""
+    while frame is not None and not is_scripts(frame):
+        file = frame.f_code.co_filename
+        is_stand_in = file.startswith((_HERE, *_STAND_INS))
+        is_spawned_start = file == "<string>" and frame.f_back is None
+        if not (is_stand_in or is_spawned_start or module_of(frame).partition(".")[0] in _PASSING_COMMANDS_ON):
+            return None
+        if frame.f_back is None:  # The command is the whole task of a thread or a worker.
+            break
         frame = frame.f_back
     return frame
 

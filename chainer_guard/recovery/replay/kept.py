@@ -10,6 +10,7 @@ import os
 import shutil
 import stat
 from pathlib import Path
+from typing import Callable
 
 from ...core.rundir import events
 from ...core.rundir.units import shown
@@ -28,6 +29,8 @@ class KeptFiles:
     def __init__(self, folder: Path, rescued: Path) -> None:
         self.rescued = rescued
         """The folder for copies that outlast the run, because they may hold something that is nowhere else."""
+        self.before_linking: Callable[[str], None] | None = None
+        """Is told of each real file that is about to get a hard link."""
         self._folder = folder
         self._last_number = 0
         self._unchecked_bytes = 0
@@ -52,6 +55,16 @@ class KeptFiles:
 
         `stays_in_place` says that the file is about to be overwritten, so that a hard link would change with it.
         """
+        if not stays_in_place and self.before_linking is not None:
+            self.before_linking(path)
+        return self._add(path, status, may_link=not stays_in_place)
+
+    def take_over(self, file: str) -> str | None:
+        """Keep what a worker has kept in its own folder, and return the name that it has here."""
+        status = status_of(file)
+        return None if status is None else self._add(file, status, may_link=True)
+
+    def _add(self, path: str, status: os.stat_result, *, may_link: bool) -> str | None:
         self._last_number += 1
         name = str(self._last_number)
         try:
@@ -59,7 +72,7 @@ class KeptFiles:
             if not self._has_room_for(status.st_size):
                 _warn_of(path, f"the disk that holds {shown(str(self._folder))} is nearly full")
                 return None
-            if stays_in_place or not _link(path, self.path(name)):
+            if not (may_link and _link(path, self.path(name))):
                 shutil.copy2(path, self.path(name))
             self._note(name, os.stat(self.path(name)))
         except OSError as error:

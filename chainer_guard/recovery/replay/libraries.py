@@ -13,6 +13,7 @@ from ...core.patches import Change, Patch, Stock, wrap
 from ...core.rundir import events
 from . import interception
 from .interception import intercept, lock
+from .locations import absolute
 from .script_files import ScriptFiles
 
 _EMPTYING = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
@@ -141,6 +142,16 @@ class _Libraries:
 
         return export
 
+    def writing_event(self, stock: Stock) -> Stock:
+        """Wrap tensorboardX's `write_event`, with which each writer first puts the format's version in its file."""
+        continued = self._files.continued_event_files
+
+        def write_event(writer: Any, event: Any) -> None:
+            if not (continued and event.file_version and absolute(writer._file_name) in continued):
+                stock(writer, event)
+
+        return write_event
+
     def making_event_writer(self, stock: Stock) -> Stock:
         """Wrap the constructor of TensorBoard's writer, whose queue has to be empty at each moment."""
 
@@ -191,6 +202,7 @@ def install(files: ScriptFiles) -> None:
         wrap("optuna.storages:RDBStorage.__init__", libraries.opening_study),
         wrap("tensorboard.summary.writer.event_file_writer:EventFileWriter.__init__", libraries.making_event_writer),
         wrap("tensorboardX.writer:SummaryWriter.export_scalars_to_json", libraries.exporting_scalars),
+        wrap("tensorboardX.event_file_writer:EventsWriter.write_event", libraries.writing_event),
         wrap("tensorboardX.event_file_writer:EventFileWriter.add_event", _writing_at_once),
     ]
     Patch("files that libraries open", True, parts).install()

@@ -39,6 +39,8 @@ class OpenFile:
     is_of_logging: bool = False
     is_of_codecs: bool = False
     is_draft: bool = False
+    is_inherited: bool = False
+    """Whether a command may have its descriptor, and so go on writing for the script after it is closed here."""
     is_watched: bool = False
     settled_size: int = 0
     """How long it was at the newest moment. A write below that destroys something."""
@@ -130,6 +132,13 @@ class OpenFiles:
         self._files.append(opened)
         if opened.appends and not opened.is_draft:
             self.watch(opened)
+        elif not opened.is_draft and not opened.may_be_mapped:
+            self._notice_closing(opened)
+
+    def note_inherited(self) -> None:
+        """Note that a command starts, which may be given any of the open files."""
+        for opened in self._files:
+            opened.is_inherited = True
 
     def attach(self, file: IO[Any]) -> None:
         """Note that the script has put a new file object around a descriptor that we may know."""
@@ -267,6 +276,28 @@ class OpenFiles:
             if opened.descriptor == descriptor and opened.is_watched and opened.has_descriptor():
                 self._before_write(opened, memoryview(data).nbytes)
 
+    def _notice_closing(self, opened: OpenFile) -> None:
+        """Hook the `flush` below a file's buffers, which only closing it calls."""
+        file = opened.python_file()
+        raw = getattr(getattr(file, "buffer", file), "raw", None)
+        switches = vars(interception)  # The file may be closed while Python shuts down.
+
+        def flush() -> None:
+            if switches.get("is_active"):
+                self._seal_at_once(opened)
+
+        if raw is not None:
+            raw.flush = flush
+
+    def _seal_at_once(self, opened: OpenFile) -> None:
+        """Record a file as it is being closed. Otherwise a row that another run adds next would pass for ours."""
+        with interception.lock:
+            # The garbage collector may close a file at any point of our own work.
+            if opened in self._files and not (opened.is_inherited or interception.lock.is_nested):
+                self._files.remove(opened)
+                self._seal(opened)
+                self._history.flush()
+
     def _notice_writes(self, opened: OpenFile) -> None:
         """Hook the file below its buffers, so that a buffered `write` costs what it did."""
         if opened.file is None:
@@ -293,25 +324,31 @@ class OpenFiles:
             system_truncate(descriptor, length)
             return length
 
-        def flush() -> None:
-            """The buffer calls this just before the file is closed, which is the last chance to see its offset."""
+        def check_offset() -> None:
             if switches.get("is_active") and opened.is_watched:
                 self._notice_unseen_writes(opened)
 
+        def flush() -> None:
+            """The buffer calls this just before the file is closed, which is the last chance to see its offset."""
+            check_offset()
+            if switches.get("is_active") and is_buffered and not (opened.appends or opened.may_be_mapped):
+                self._seal_at_once(opened)
+
         def tell() -> int:
-            flush()
+            check_offset()
             return system_seek(descriptor, 0, 1)
 
         def seek(offset: int, whence: int = 0) -> int:
             """NumPy's `tofile` writes in C. It calls `tell` before that, and afterwards seeks to where it has ended."""
             position = system_seek(descriptor, offset, whence)
             if whence == 0:
-                flush()
+                check_offset()
             return position
 
         file = opened.python_file()
         buffer = getattr(file, "buffer", file)
         raw: Any = getattr(buffer, "raw", buffer)
+        is_buffered = raw is not buffer
         if isinstance(raw, Unbuffered):
             raw.before_write = before_write
         elif raw is not file:

@@ -8,7 +8,7 @@ import sys
 import time
 from pathlib import Path
 from types import CodeType, FrameType
-from typing import IO, Any, Sequence
+from typing import IO, Any, Mapping, Sequence
 
 from ...core.rundir import children, events, heartbeat, outputs
 from ...core.rundir.outputs import Lengths, Moment
@@ -24,6 +24,7 @@ from .commands import Commands
 from .databases import Databases
 from .history import FILE, NOTHING, FileHistory
 from .inputs import Inputs
+from .irreversible import ANY_MOMENT, IrreversibleActs
 from .kept import KeptFiles
 from .ledger import Ledger, ledger_file
 from .locations import is_file, status_of
@@ -36,7 +37,7 @@ from .stage import Stage
 from .stdin import StandardInput
 from .trainings import RecordedTraining, RecordedTrainings, leads_to_training
 from .undoing import is_changed_by_others
-from .unnamed import UnnamedFiles
+from .unseen import UnseenFiles
 from .workers import Workers
 
 
@@ -61,10 +62,13 @@ class Restart(outputs.Tracker):
         self.trainings = RecordedTrainings(ledger.earlier)
         self.caches = caches
         self.databases = Databases(ledger, history.kept)
-        self.unnamed_files = UnnamedFiles(ledger)
+        self.irreversible = IrreversibleActs(ledger)
+        self.unseen_files = UnseenFiles(ledger, history, self.databases, self.irreversible)
         self.side_effects = SideEffects(ledger, self.history, self.caches)
         batch = batches.FileBatch(self.history, ending.batch_file(paths), self.caches.misses)
-        self.workers = Workers(paths.replay / "workers", ledger, history, caches, self.trainings, self.databases)
+        self.workers = Workers(
+            paths.replay / "workers", ledger, history, caches, self.trainings, self.databases, self.irreversible
+        )
         self.open_files = OpenFiles(self.history, batch, self.workers)
         self.inputs = Inputs(ledger, supervision, self.note_activity)
         self.clock = ScriptClock(self.inputs)
@@ -137,7 +141,8 @@ class Restart(outputs.Tracker):
             message = "WARNING: an earlier start couldn't write its ledger, so some files may not be put back."
             events.inexact("files", message)
         self.databases.check_those_of_workers()
-        self.workers.tell_of_unseen()
+        self.unseen_files.rescue()
+        self.irreversible.tell_since(ANY_MOMENT)
         self.side_effects.tell_of_losses()
         self.stage = Stage(history, self._paths.replay / "stage", self.orders)
         self.stage.true_time = self._first_started
@@ -163,6 +168,8 @@ class Restart(outputs.Tracker):
         """
         befores = self.history.befores
         kept = {path for path in paths if any(before.kind == FILE for before in befores.get(path, ()))}
+        if not kept:  # A sweep may have thousands of ledgers.
+            return kept
         return kept & ending.childrens_paths(self._paths.directory)
 
     # Where the script is.
@@ -353,6 +360,7 @@ class Restart(outputs.Tracker):
 
     def _complete(self, arrival: Arrival, moment: Moment | None) -> None:
         self.stage = None
+        self._tell_of_unchecked_caches()
         arrival.hand_over({} if moment is None else moment.offsets)
         self.moments.leftover_folders = arrival.leftover_folders
         self.open_files.carry_over()
@@ -361,6 +369,16 @@ class Restart(outputs.Tracker):
         if self._relauncher is not None:
             self._relauncher.close()
         self._sources.record()
+
+    def _tell_of_unchecked_caches(self) -> None:
+        unchecked = self.caches.unchecked(self.set_up)
+        if unchecked and not self.is_edited:
+            events.inexact(
+                "files",
+                f"WARNING: the restart finds {shown(unchecked[0])}, which an earlier start has built, and so needn't "
+                "build it again. No training had begun after that, so it can't be checked that loading it gives the "
+                "script the same values as building it.",
+            )
 
     def at_exit(self) -> None:
         """Leave the files in order when the script ends."""
@@ -399,6 +417,7 @@ class Restart(outputs.Tracker):
                 self._rescue_products_of(line)
         if self.stage is None:
             self.open_files.settle()
+            self.open_files.note_inherited()
             if self.may_train:
                 self.side_effects.record_found()
             if self.may_train and not self.is_training:
@@ -474,6 +493,15 @@ class Restart(outputs.Tracker):
                     self.listings[folder, set_up] = names_in(folder)
                     self.ledger.add_later("listing", folder, set_up, [*self.listings[folder, set_up]])
 
+    def note_set_up(self, outlines: Mapping[str, str]) -> None:
+        if self._is_nested:
+            return
+        file = self._paths.replay / "set-ups" / f"{self.set_up}.json"
+        if self._current not in self.trainings.by_name:
+            self.caches.save_outlines(outlines, file)
+        elif self.caches.used and self.caches.has_other_outlines(outlines, file):
+            self.note_other_data()
+
     def note_other_data(self) -> None:
         if not self.is_edited and not self._is_nested:
             self.relaunch_without_cache()
@@ -482,7 +510,7 @@ class Restart(outputs.Tracker):
         if self._is_nested:
             return
         self.open_files.flush()
-        self.unnamed_files.before_training()
+        self.unseen_files.before_training(self._supervision.directory, self._paths.directory / self._current)
         with interception.lock:
             recorded = self.trainings.by_name.get(self._current)
             if recorded is not None:
@@ -502,7 +530,6 @@ class Restart(outputs.Tracker):
             else:
                 is_passed = self._current not in self.trainings.interrupted
             if is_passed:
-                self.unnamed_files.note_return()
                 recorded.end = recorded.end or moment
                 if self.stage is not None:
                     self._move_to(moment or recorded.end)
@@ -532,6 +559,7 @@ class Restart(outputs.Tracker):
         moment = self.moments.new()
         self._write("began", self._current, self._label, self._setup_digest, iteration, moment)
         self.side_effects.before_training(moment.number)
+        self.unseen_files.check_descriptors()
 
     def _resume(self, moment: Moment | None) -> None:
         self._write("resumed", self._current)
@@ -550,9 +578,8 @@ class Restart(outputs.Tracker):
 
     def _note_return(self, moment: Moment) -> None:
         """Name what commands and workers may have done since a moment, and what we can't undo."""
-        self.commands.note_return(moment.number, self.set_up)
-        self.workers.note_return(moment.number)
-        self.unnamed_files.note_return()
+        self.commands.note_return(self.set_up)
+        self.irreversible.tell_since(moment.number)
         self.has_missed_or_redone_steps = True
 
     def moment(self, iteration: int, *, is_saved: bool) -> Moment | None:
@@ -560,7 +587,7 @@ class Restart(outputs.Tracker):
             return None
         self.commands.notice_unwatched_ends()
         self.open_files.flush()
-        self.unnamed_files.check()
+        self.unseen_files.check_unnamed()
         with interception.lock:
             training = self.trainings.by_name[self._current]
             if self.stage is not None and iteration <= training.last_iteration:
@@ -569,6 +596,7 @@ class Restart(outputs.Tracker):
                 self._resume(None)
             moment = self.moments.new_for_snapshot(self._current, iteration, is_saved=is_saved)
             self.moments.forget_snapshots(self._current, self._paths.directory / self._current, is_finished=False)
+            self.unseen_files.check_descriptors()
             self.databases.note_snapshot(moment.number)
             self.history.kept.make_room()
             self.ledger.flush()
@@ -576,11 +604,12 @@ class Restart(outputs.Tracker):
 
     def roll_back(self, saved: Moment | Lengths | None) -> None:
         self.open_files.flush()
-        self.unnamed_files.check()
+        self.unseen_files.check_unnamed()
         with interception.lock:
             if self.stage is not None or not isinstance(saved, Moment) or not self.history.knows(saved.number):
                 return
             self.open_files.catch_up()
+            self.unseen_files.check_descriptors()
             self._note_return(saved)
             self.moments.roll_back(moving.translated(saved, self.ledger))
             self.databases.note_roll_back(saved.number)

@@ -68,6 +68,8 @@ class ScriptFiles:
         self._listed: dict[str, int] = {}
         self._appending_set_up = -1
         self._event_files: dict[str, str] = {}
+        self.continued_event_files: set[str] = set()
+        """The new names that stand for an event file which has its first record already."""
 
     def change_to(self, restart: Restart) -> None:
         """Go on with a newer copy of the script's state, as a fork server's worker does."""
@@ -109,13 +111,18 @@ class ScriptFiles:
 
     def _event_file(self, path: str) -> str:
         """Return the file that an earlier start's TensorBoard writer used. Each process would begin a new one."""
+        if path in self._event_files or path in self._history.befores:
+            return self._event_files.get(path, path)
         stage = self.restart.stage
-        if stage is not None and path not in self._event_files and path not in self._history.befores:
-            prefix = path.partition(_EVENTS)[0] + _EVENTS
-            taken = set(self._event_files.values())
-            earlier = (each for each in self._history.befores if each.startswith(prefix) and each not in taken)
-            if stage.existing(path) is None:
-                self._event_files[path] = next((each for each in earlier if stage.existing(each) is None), path)
+        prefix = path.partition(_EVENTS)[0] + _EVENTS
+        earlier = [each for each in self._history.befores if each.startswith(prefix)]
+        free = [each for each in earlier if each not in self._event_files.values()]
+        continued = [each for each in free if each in self.restart.moments.to_continue]
+        if continued:  # The writer was made during the training, as those of `add_scalars` are.
+            self._event_files[path] = continued[0]
+            self.continued_event_files.add(path)
+        elif stage is not None and stage.existing(path) is None:
+            self._event_files[path] = next((each for each in free if stage.existing(each) is None), path)
         return self._event_files.get(path, path)
 
     # Looking.

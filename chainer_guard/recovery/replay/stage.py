@@ -79,7 +79,7 @@ class Stage:
         self._news.clear()
 
     @contextlib.contextmanager
-    def turn(self, used_caches: dict[int, None]) -> Iterator[None]:
+    def turn(self, used_caches: dict[int, str]) -> Iterator[None]:
         """Have the stage to this process alone. The others' changes come in first, and its own go out afterwards."""
         assert self._log is not None
         with contextlib.ExitStack() as stack:
@@ -90,14 +90,14 @@ class Stage:
             else:
                 for kind, *values in self._log.new_rows():
                     if kind == "used":
-                        used_caches[values[0]] = None
+                        used_caches[values[0]] = values[1]
                     else:
                         self._hear(kind, values)
                 stack.callback(self._send_news, self._log, used_caches, set(used_caches))
             yield
 
-    def _send_news(self, log: SharedLog, used_caches: dict[int, None], known: set[int]) -> None:
-        self._news += [["used", site] for site in used_caches if site not in known]
+    def _send_news(self, log: SharedLog, used_caches: dict[int, str], known: set[int]) -> None:
+        self._news += [["used", site, path] for site, path in used_caches.items() if site not in known]
         for row in self._news:
             log.add(*row)
         self._news.clear()

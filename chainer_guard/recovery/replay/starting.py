@@ -11,7 +11,7 @@ from ...core.patches import Patch, Stock
 from ...core.rundir import journal, outputs
 from ...core.rundir.paths import RunPaths
 from ...core.rundir.supervision import Supervision
-from . import clock, commands, file_calls, forks, inputs, interception, libraries, stdin, studies, unnamed
+from . import clock, commands, file_calls, forks, inputs, interception, libraries, stdin, studies, unseen
 from .entropy import EntropySource
 from .restart import Restart
 from .script_files import ScriptFiles, shared_folders
@@ -42,7 +42,7 @@ def install(paths: RunPaths, supervision: Supervision, seeds: EntropySource, com
     file_calls.install(files, restart.stdin)
     libraries.install(files)
     studies.install(restart)
-    unnamed.install(restart.unnamed_files)
+    unseen.install(restart.unseen_files)
     _follow_to_the_end(restart)
 
 

@@ -23,6 +23,8 @@ from .ledger import Ledger
 
 MAX_RECORDED_BYTES = 1 << 30
 _CHUNK_BYTES = 1 << 20
+# Stands for the position while another thread may be reading, and may hold lines that it hasn't passed on yet.
+_UNKNOWN = -1
 
 
 class StandardInput:
@@ -41,7 +43,7 @@ class StandardInput:
         self._buffer: weakref.ref[io.BufferedReader] | None = None
         """The buffer that was filled last."""
         self._text_files: weakref.WeakSet[io.TextIOWrapper] | None = None
-        self._is_read_by_a_thread = False
+        self._reading_threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
         self._length = copy.stat().st_size if copy.exists() else 0
         self._has_ended = bool(ledger.rows_of("stdin ended"))
         self._was_cut_short = bool(ledger.rows_of("stdin cut short"))
@@ -64,10 +66,12 @@ class StandardInput:
             raw.readinto = functools.partial(self._read_into, weakref.ref(buffer))
             raw.readall = self._read_all
 
-    def consumed(self) -> int | None:
-        """Return how many bytes have reached the script's code. The answer is None if it couldn't go back there."""
-        if self._is_read_by_a_thread or not self._is_recording:
-            return None
+    def consumed(self) -> int:
+        """Return how many bytes have reached the script's code."""
+        if not self._position:
+            return 0
+        if any(thread.is_alive() for thread in list(self._reading_threads)):
+            return _UNKNOWN
         count = self._position - self._count_buffered()
         for file, text in self._unread_texts():
             count -= _size_in_bytes(text, file)
@@ -76,7 +80,16 @@ class StandardInput:
 
     def move_to(self, position: int | None) -> None:
         """Go on from where `consumed` once was, for a training that reads its batches from standard input."""
-        if position is None or self.consumed() in (None, position):
+        consumed = self.consumed()
+        if position is None or position == consumed != _UNKNOWN:
+            return
+        if _UNKNOWN in (position, consumed) or not self._is_recording:
+            reason = "a thread reads it" if self._is_recording else "it couldn't be kept"
+            message = (
+                f"WARNING: standard input can't be put back to the saved step, since {reason}. The training may get "
+                "some of it twice or not at all. Read the data from a file instead."
+            )
+            events.inexact("stdin", message, once=message)
             return
         for file, text in self._unread_texts():
             file.read(len(text))
@@ -118,7 +131,6 @@ class StandardInput:
         if buffer is not self._buffer:
             self._buffer = buffer
             self._text_files = None
-        self._is_read_by_a_thread |= threading.current_thread() is not threading.main_thread()
         data = self._read(len(memory))
         memory[: len(data)] = data
         return len(data)
@@ -129,6 +141,8 @@ class StandardInput:
     def _read(self, count: int) -> bytes:
         if not interception.is_active:
             return os.read(0, count)
+        if threading.current_thread() is not threading.main_thread():
+            self._reading_threads.add(threading.current_thread())
         if self._was_cut_short:
             raise GuardError(
                 "the script reads standard input, and an earlier start read more of it than could be kept. Read the "

@@ -11,7 +11,7 @@ from typing import Collection
 from ...core.rundir import events
 from ...core.rundir.units import shown
 from .history import ABSENT, FILE, FOLDER, LINK, LOST, NOTHING, OTHERS, PREFIX, Before, FileHistory
-from .locations import forget_links, is_folder, is_link, status_of
+from .locations import forget_links, is_file, is_folder, is_link, status_of
 
 CHANGED_BY_OTHERS = "a command or someone else has changed it too"
 _MAX_NAMED = 5
@@ -65,6 +65,8 @@ class Undoing:
                 self.failures[path] = CHANGED_BY_OTHERS
             if state.kind in (FILE, PREFIX) and state.detail != path:
                 self._history.kept.rescue(path, state.detail)  # The run may have renamed it, to a name that now goes.
+            if state.kind != PREFIX and is_file(path):
+                self._history.kept.rescue(path)  # A redone step may overwrite it, and with it what others have added.
             return False
         if state.kind == LOST and (status is None or str(status.st_mtime_ns) != state.detail):
             self.failures[path] = "no copy of it as it was then could be kept"

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import functools
 import os
 import posix
 import shutil
@@ -17,11 +18,12 @@ import time
 from pathlib import Path
 from typing import Iterable, NamedTuple
 
-from ...core.rundir import events
 from ...core.rundir.units import shown
+from . import irreversible
 from .caches import Caches, Miss
 from .databases import Databases, database_signature
 from .history import ABSENT, FILE, FOLDER, LINK, LOST, MAX_COPIED_IN_PLACE, PREFIX, FileHistory, How
+from .irreversible import IrreversibleActs
 from .kept import KeptFiles
 from .ledger import Ledger
 from .locations import status_of
@@ -59,15 +61,14 @@ class Workers:
         caches: Caches,
         trainings: RecordedTrainings,
         databases: Databases,
+        acts: IrreversibleActs,
     ) -> None:
         self.folder = folder
         self.log = SharedLog(str(folder / "reports"))
         self._counter = str(folder / "moments")
         """A file that grows with each moment, by which a worker knows that it has to describe each path again."""
         self._databases = databases
-        self._has_unseen = bool(ledger.rows_of("spawned"))
-        self._ran_in_training: dict[int, str] = dict(ledger.rows_of("worker ran"))
-        """A program that a worker has run after each moment of a training."""
+        self._acts = acts
         self._ran_in_set_ups: set[int] = set()
         self._earlier_set_ups: list[list[int]] = []
         """The set-ups in which the workers of earlier starts have run commands."""
@@ -91,26 +92,6 @@ class Workers:
     def moments_made(self) -> int:
         status = status_of(self._counter)
         return 0 if status is None else status.st_size
-
-    def note_unseen(self) -> None:
-        """Note that a worker starts without the guard, so that its files are out of our sight."""
-        if not self._has_unseen:
-            self._has_unseen = True
-            self._ledger.add("spawned")
-
-    def tell_of_unseen(self) -> None:
-        if self._has_unseen:
-            message = (
-                "WARNING: the script has replaced PYTHONPATH, so its spawned workers have run without the guard. What "
-                "they do to files can't be seen or undone, so check those for missing or repeated rows."
-            )
-            events.inexact("files", message, once=message)
-
-    def note_return(self, moment: int) -> None:
-        """Name the workers' doings that can't be undone, because a training goes back to a moment."""
-        self.tell_of_unseen()
-        for since in [each for each in self._ran_in_training if each >= moment]:
-            _tell_of_repeat(self._ran_in_training.pop(since))
 
     def take_what_was_left(self) -> None:
         """Take in the reports of the last start's workers. The files that they hadn't closed may be incomplete."""
@@ -147,6 +128,8 @@ class Workers:
                     self._seal(paths)
                 elif kind == "append":
                     self._take_append(*values)
+                elif kind == "linked":
+                    self._history.note_linked(values)
                 elif kind == "spared":
                     self._spared.append(tuple(values))
                 elif kind == "database":
@@ -171,17 +154,19 @@ class Workers:
 
     def _take_command(self, program: str, is_on_stage: bool) -> None:
         set_up = len(self._trainings.by_name)
+        warning = (
+            f"a worker has run `{program}`, and runs it again after the fault. What a command does to files can't be "
+            "undone, so check any file that it adds to."
+        )
         if is_on_stage:
-            _tell_of_repeat(program)
+            irreversible.tell(warning)
         elif self._is_training:
-            if self._history.moment not in self._ran_in_training:
-                self._ran_in_training[self._history.moment] = program
-                self._ledger.add_later("worker ran", self._history.moment, program)
+            self._acts.note(warning, self._history.moment)
         elif set_up not in self._ran_in_set_ups:
             self._ran_in_set_ups.add(set_up)
             self._ledger.add_later("worker ran in set-up", set_up)
             if [set_up] in self._earlier_set_ups:
-                _tell_of_repeat(program)
+                irreversible.tell(warning)
 
     def _take(self, report: Report) -> None:
         history = self._history
@@ -213,8 +198,7 @@ class Workers:
             kind = report.kind
             detail = report.detail
             if kind == FILE:
-                status = status_of(detail)
-                detail = (status and history.kept.keep(detail, status, stays_in_place=False)) or ""
+                detail = history.kept.take_over(detail) or ""
                 kind = FILE if detail else LOST
             history.add(path, kind, report.length, detail)
         elif path in history.befores and (path not in history.busy or (history.busy[path] and not report.appends)):
@@ -247,12 +231,11 @@ class Workers:
         for pid, path in list(self._spared):
             if status_of(f"/proc/{pid}") is None:
                 self._spared.remove((pid, path))
-                message = (
-                    f"WARNING: each worker that the script spawns imports it again, and so empties {shown(path)}. "
+                irreversible.tell(
+                    f"each worker that the script spawns imports it again, and so empties {shown(path)}. "
                     "Since the resume that has been prevented, so the file has other rows than in an undisturbed run. "
                     'Open it under `if __name__ == "__main__":` to keep all its rows.'
                 )
-                events.inexact("files", message, once=message)
 
     def _seal(self, paths: Iterable[str]) -> None:
         for path in paths:
@@ -262,14 +245,6 @@ class Workers:
                 if path in self._history.busy and not self._history.is_ours(path, status):
                     self._history.note_others(path)
                 self._history.seal(path, status)
-
-
-def _tell_of_repeat(program: str) -> None:
-    message = (
-        f"WARNING: a worker has run `{program}`, and runs it again after the fault. What a command does to files can't "
-        "be undone, so check any file that it adds to."
-    )
-    events.inexact("files", message, once="a worker's command")
 
 
 class WorkerReporter:
@@ -282,6 +257,7 @@ class WorkerReporter:
         self._set_up = set_up
         self._scripts_kept = history.kept
         self._kept = KeptFiles(workers.folder / f"{os.getpid()}-{time.time_ns()}", history.kept.rescued)
+        self._kept.before_linking = functools.partial(self._send, "linked")
         self._described: dict[str, str] = {}
         """The kind that was last reported for each path since `_described_at` moments were made."""
         self._described_at = 0

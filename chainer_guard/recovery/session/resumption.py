@@ -79,7 +79,7 @@ class Resumption:
 
     def _check(self, state: State, restore: Restore, roots: Roots, identity: Identity) -> None:
         """Say what differs from the saved run, and get ready to compare the steps that are redone."""
-        if restore.other_data or restore.edits.has_empty_container:
+        if restore.other_data:
             outputs.tracker.note_other_data()
         findings = compare(state, restore, roots, identity)
         findings.say(finished=self.is_finished)

@@ -139,6 +139,7 @@ class Session:
             self._exits.enter_context(self._supervision.in_session())
         self._is_unedited_loop = setup is not None
         self.setup = setup or survey(self._roots())
+        outputs.tracker.note_set_up(self.setup.outlines)
         origin = self.placement.origin()
         self._versions = stack.versions()
         events.start(self._versions, None if self._is_supervised else provenance.git_state(sys.argv[0]))

@@ -22,10 +22,6 @@ class Edits:
         self.now = now
         self.preloaded = preloaded
         """Whether the script has loaded a snapshot of its own, so that its set-up is no longer just what it says."""
-        self.has_empty_container = any(
-            path.endswith("#filled") and (then.get(path), outline) == ("True", "False") for path, outline in now.items()
-        )
-        """Whether a variable that the saved set-up had filled, such as a vocabulary, is now empty."""
         self.notes: dict[str, str] = {}
         """Edits that take effect, by path."""
         self._kept: set[str] = set()

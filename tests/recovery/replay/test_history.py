@@ -2,9 +2,10 @@
 
 import os
 import shutil
+import threading
 
 from chainer_guard.core.rundir import journal
-from chainer_guard.recovery.replay import history, kept, ledger, undoing
+from chainer_guard.recovery.replay import history, irreversible, kept, ledger, stdin, undoing, workers
 from chainer_guard.recovery.replay.locations import status_of
 
 import pytest
@@ -47,6 +48,36 @@ def test_a_large_file_is_kept_without_a_copy(tmp_path, monkeypatch):
     assert (tmp_path / "kept/1").stat().st_ino == inode and model.stat().st_mode & 0o777 == 0o640
     undoing.Undoing(files, 0).run()
     assert model.read_bytes() == b"yesterday"
+
+
+def test_a_workers_hard_link_is_on_record_before_it_is_made(tmp_path):
+    model = tmp_path / "model"
+    model.write_bytes(b"yesterday")
+    rows, files = ledger.Ledger(tmp_path / "other ledger", "the run"), open_history(tmp_path)
+    script = workers.Workers(tmp_path / "workers", rows, files, None, None, None, irreversible.IrreversibleActs(rows))
+    script.before_starting()
+    # The worker is killed before it can report the change.
+    workers.WorkerReporter(script, files, 0)._describe(str(model), history.How.UNLINK, model.stat())
+    script.take_reports()
+    assert model.stat().st_nlink == 2 and open_history(tmp_path).linked == {str(model)}
+
+
+def test_input_that_a_thread_reads_is_named_at_a_return(tmp_path):
+    (tmp_path / "copy").write_bytes(b"1\n2\n")
+    rows = ledger.Ledger(tmp_path / "ledger", "the run")
+    rows.earlier = [["stdin read", "the command"]]
+    source = stdin.StandardInput(rows, tmp_path / "copy")
+    source.note_command("the command")
+    has_read, may_end = threading.Event(), threading.Event()
+    reader = threading.Thread(target=lambda: (source._read(2), has_read.set(), may_end.wait()), daemon=True)
+    reader.start()
+    has_read.wait()
+    with journal.opened(tmp_path):
+        source.move_to(source.consumed())
+        may_end.set()
+        reader.join()
+        source.move_to(0)
+    assert [event["reason"] for event in journal.read(tmp_path)] == ["stdin"] and source.consumed() == 0
 
 
 @pytest.mark.parametrize("is_full_at_first", [True, False])

@@ -126,24 +126,33 @@ print(train().predictor.W.array.tobytes().hex())
 """
 
 IN_MEMORY = """
-import tempfile, tensorboardX
+import concurrent.futures, io, tempfile, tensorboardX
 
 vocabulary = {}
 if not os.path.exists("words"):
     time.sleep(0.6)
     vocabulary["word"] = 0
     open("words", "w").close()
+scale = 1
+if not os.path.exists("statistics"):
+    time.sleep(0.6)
+    scale = 3
+    open("statistics", "w").close()
+threads = concurrent.futures.ThreadPoolExecutor(1)
+threads.submit(os.system, "echo once >> commands").result()
+unseen = io.FileIO("unseen", "w")
 scratch = tempfile.TemporaryFile("w+")
 writer = tensorboardX.SummaryWriter("board")
 
 def after_step(model, step):
     print(step, file=scratch)
+    unseen.write(b"row")
     writer.add_scalars("words", {"known": len(vocabulary)}, step)
 
 train(after_step=after_step)
 writer.export_scalars_to_json("scalars.json")
 writer.close()
-print(vocabulary)
+print(vocabulary, scale)
 """
 
 
@@ -152,7 +161,10 @@ def test_what_only_the_first_start_had_in_memory_is_built_again_or_named(folder)
     pytest.importorskip("tensorboardX")
     folder.write("memory.py", OPENING + IN_MEMORY)
     result = folder.run("--every", "0.001", "memory.py", faults="4:kill")
-    assert folder.fired and result.stdout == "{'word': 0}\n"
+    assert folder.fired and result.stdout == "{'word': 0} 3\n" and folder.text("commands") == "once\n"
+    assert "unseen is written by code that the guard can't follow" in result.stderr
+    assert b"row" in next(folder.runs[0].glob("rescued/1/**/unseen")).read_bytes()
+    assert len(list(folder.path.glob("board/words/known/*"))) == 1
     assert "`tempfile.TemporaryFile`" in result.stderr and "`export_scalars_to_json`" in result.stderr
 
 
@@ -198,16 +210,24 @@ DATABASE = """
 database = sqlite3.connect("log.db", isolation_level=None)
 database.execute("drop table if exists steps")
 database.execute("create table steps (step)")
-train(after_step=lambda model, step: database.execute("insert into steps values (?)", (step,)))
+
+def after_step(model, step):
+    database.execute("insert into steps values (?)", (step,))
+    if step == 3 and not mishaps.fired():
+        open("results", "w").write("ours\\n")
+        mishaps.note("results", "theirs")
+
+train(after_step=after_step)
 """
 
 
-def test_a_database_is_named_and_kept_whole(folder):
+def test_a_database_and_a_file_with_another_runs_row_are_named_and_kept_whole(folder):
     folder.write("database.py", OPENING + DATABASE)
     result = folder.run("database.py", faults="3:raise")
     assert "the database log.db can't be put back" in result.stderr and "NOT exact" in result.stderr
     (copy,) = folder.runs[0].glob("rescued/**/log.db")
     assert sqlite3.connect(copy).execute("select * from steps").fetchall() == [(0,), (1,), (2,), (3,)]
+    assert "results can't be put back" in result.stderr and folder.text("results") == "ours\ntheirs\n"
 
 
 OUT_OF_SIGHT = """
