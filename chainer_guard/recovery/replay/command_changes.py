@@ -50,8 +50,7 @@ class CommandChanges:
         piped = 0
         for command in line.commands():
             if not (has_plain_words and self._add_program(command)) and self.unknown_program is None:
-                # A word with "=" sets a variable, which may be secret.
-                self.unknown_program = next((word for word in command.words if "=" not in word), "a command")
+                self.unknown_program = command.name
             self._add_redirections(command)
             self._add_growth(command, piped)
             piped = _output_bytes(command) if not command.redirections else 0

@@ -10,7 +10,7 @@ import functools
 import os
 import re
 from dataclasses import dataclass, field
-from typing import Any, Iterable, Iterator
+from typing import Iterable, Iterator
 
 from ...core.source import shell_syntax
 from .locations import absolute, is_file, is_folder, status_of
@@ -49,6 +49,11 @@ class SimpleCommand:
         return os.path.basename(self.words[0]) if self.words else ""
 
     @property
+    def name(self) -> str:
+        """What messages call it. Its other words may be secret, and so may a variable that is set before it."""
+        return next((word for word in self.words if "=" not in word), "a command")
+
+    @property
     def options(self) -> list[str]:
         return [word for word in self.words[1:] if word.startswith("-")]
 
@@ -83,6 +88,11 @@ class CommandLine:
         if len(arguments) == 3 and os.path.basename(arguments[0]) in _SHELLS and arguments[1] == "-c":
             return arguments[2]
         return self._text if len(arguments) <= 1 else None
+
+    @property
+    def name(self) -> str:
+        """What messages call it, which is the name of its first command."""
+        return next((command.name for command in self._commands), "a command")
 
     def commands(self) -> list[SimpleCommand]:
         """Return the simple commands of the line itself."""
@@ -124,12 +134,6 @@ class CommandLine:
                     operands.pop()  # That folder only receives.
                 paths.update(operands)
         return {path for path in paths if status_of(path) is not None and not holds_working_directory(path)}
-
-
-def program_of(words: Any) -> str:
-    """Return the first word of a command line. The others may be secret."""
-    first = words[0] if isinstance(words, (list, tuple)) else words
-    return next((word for word in os.fsdecode(first).split() if "=" not in word), "a command")
 
 
 def holds_working_directory(path: str) -> bool:

@@ -24,9 +24,10 @@ from typing import IO, TYPE_CHECKING, Any, Callable, Iterable, Protocol
 from ...core.patches import Patch, Stock, wrap
 from ...core.rundir import children, events, heartbeat
 from ...core.rundir.outputs import Moment
-from . import interception
+from ...core.rundir.units import shown
+from . import interception, irreversible
 from .command_changes import CommandChanges
-from .command_lines import CommandLine, program_of
+from .command_lines import CommandLine
 from .ending import made_paths, new_paths
 from .history import NOTHING, FileHistory, How, Signature
 from .irreversible import IrreversibleActs
@@ -202,11 +203,10 @@ class Commands:
             if restart.stage is not None:
                 restart.stage.hidden.clear()  # This command really runs, and may start any child.
             line = CommandLine(words, folder)
-            program = program_of(words)
             restart.before_command(line, caller, is_new=site not in self._started_sites)
             if site in self._started_sites and restart.stage is not None and not restart.is_edited:
                 message = (
-                    f"`{program}` isn't on record as finished, so the restart runs it again. What a command "
+                    f"`{line.name}` isn't on record as finished, so the restart runs it again. What a command "
                     "does to files can't be undone, so check any file that it writes."
                 )
                 events.warning(message, once=message)
@@ -214,7 +214,7 @@ class Commands:
                 self._started_sites.add(site)
                 self._ledger.add("started", site)
             if restart.is_training:
-                self._expect_changes(CommandChanges(line), program, is_awaited=is_awaited)
+                self._expect_changes(CommandChanges(line), line.name, is_awaited=is_awaited)
             if line.may_compress():
                 restart.history.kept.separate_all()
             if restart.is_training:
@@ -228,7 +228,25 @@ class Commands:
             command = CommandRecord(self._last_number, restart.set_up, text, site, restart.is_training)
             command.children_position = children.log_position()
             command.must_run_again = _IN_BACKGROUND.search(str(words)) is not None
+            if is_awaited and not (restart.is_training or command.must_run_again):
+                self._note_appends(command, line)
             return command
+
+    def _note_appends(self, command: CommandRecord, line: CommandLine) -> None:
+        """Record the size of each file that a set-up's command adds to, in case it is interrupted and runs again."""
+        for each in line.commands():
+            for path in each.paths(name for operator, name in each.redirections if operator == ">>"):
+                self._ledger.add("command appends", command.number, path, max(Signature.of(status_of(path)).size, 0))
+
+    def tell_of_interrupted(self) -> None:
+        """Name the files that an earlier start's command had added to, and that it will now add to again."""
+        finished = {row[0] for row in self._ledger.rows_of("command")}
+        for number, path, size in self._ledger.rows_of("command appends"):
+            if number not in finished and Signature.of(status_of(path)).size > size:
+                irreversible.tell(
+                    f"a command was interrupted after adding to {shown(path)}, and runs again from its start. That "
+                    "file may hold some rows twice."
+                )
 
     def _expect_changes(self, changes: CommandChanges, first_program: str, *, is_awaited: bool) -> None:
         """Record the paths that a training's command is about to change, and the sizes that it may give them.
@@ -270,10 +288,11 @@ class Commands:
             if interception.module_of(frame).partition(".")[0] in _HARMLESS_STARTERS:
                 return
             frame = frame.f_back
-        changes = CommandChanges(CommandLine(words, folder))
+        line = CommandLine(words, folder)
+        changes = CommandChanges(line)
         if changes.unknown_program is not None or changes.paths:
             with interception.lock:
-                self._note_irreversible(changes.unknown_program or program_of(words))
+                self._note_irreversible(changes.unknown_program or line.name)
 
     def seal_changes(self) -> None:
         """Note how a training's commands have left their files. Any later change is someone else's, and stays."""

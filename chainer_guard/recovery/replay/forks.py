@@ -24,7 +24,7 @@ from ...core.patches import Patch, Stock, wrap
 from ...core.rundir import outputs
 from ...core.rundir.channel import SPAWNING_MODULES, STARTUP_FOLDER, VARIABLE
 from . import interception
-from .command_lines import CommandLine, program_of
+from .command_lines import CommandLine
 from .restart import Restart
 from .script_files import ScriptFiles
 from .workers import WorkerReporter
@@ -84,8 +84,9 @@ class Forks:
             if stage is not None:
                 stage.lend_drafts()
             if self.files.reporter is not None:
-                self.files.reporter.before_command(program_of(words), is_on_stage=stage is not None)
-                if CommandLine(words).may_compress():
+                line = CommandLine(words)
+                self.files.reporter.before_command(line.name, is_on_stage=stage is not None)
+                if line.may_compress():
                     self.files.reporter.separate_links()
 
     def _spawning(self, stock: Stock) -> Stock:

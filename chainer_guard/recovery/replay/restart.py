@@ -144,6 +144,8 @@ class Restart(outputs.Tracker):
         self.unseen_files.rescue()
         self.irreversible.tell_since(ANY_MOMENT)
         self.side_effects.tell_of_losses()
+        if not self._paths.children.exists():  # A job's log rightly holds all that each start of a child has printed.
+            self.commands.tell_of_interrupted()
         self.stage = Stage(history, self._paths.replay / "stage", self.orders)
         self.stage.true_time = self._first_started
         if not self.is_edited:

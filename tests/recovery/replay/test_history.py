@@ -58,6 +58,7 @@ def test_a_workers_hard_link_is_on_record_before_it_is_made(tmp_path):
     script.before_starting()
     # The worker is killed before it can report the change.
     workers.WorkerReporter(script, files, 0)._describe(str(model), history.How.UNLINK, model.stat())
+    script.log.position = 0  # A real worker has its own.
     script.take_reports()
     assert model.stat().st_nlink == 2 and open_history(tmp_path).linked == {str(model)}
 

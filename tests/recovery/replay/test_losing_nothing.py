@@ -248,7 +248,7 @@ for method, *task in (("fork", insert), ("fork", os.system, ["true"]), ("spawn",
     worker = multiprocessing.get_context(method).Process(None, task[0], None, *task[1:])
     worker.start()
     worker.join()
-mishaps.strike("prepared")
+os.system("echo row >> twice" + ("" if mishaps.fired() else "; echo prepared:kill >> fired; kill -9 $PPID"))
 train(after_step=lambda _, step: os.system(f"echo {step} >> steps"))
 print(seen)
 """
@@ -260,7 +260,8 @@ def test_what_commands_remove_is_seen_and_what_workers_hide_is_told(folder):
     folder.write("out/model", "")
     folder.write("old", "")
     folder.write("a.tmp", "")
-    result = folder.run("unseen.py", faults="prepared:kill 3:kill")
+    result = folder.run("unseen.py", faults="3:kill")
+    assert "interrupted after adding to twice" in result.stderr
     assert len(folder.fired) == 2 and result.stdout == "[['model'], True, ['a.tmp'], 'a\\n', 0]\n"
     assert folder.text("rows") == "row\n" and folder.text("steps").split() == list("012345")
     assert "the database log.db can't be put back" in result.stderr and "has run `true`" in result.stderr
