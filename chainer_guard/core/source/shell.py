@@ -24,6 +24,7 @@ _VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)(?::?[-=]([^}]*))?\}")
 # The usual ways to ask for the script's own folder, such as `$(dirname "$0")` and `$(cd $(dirname $0) && pwd)`.
 _DIRNAME = r"""(\$\(|`) *dirname +"?(\$0|\$\{0\}|\$\{?BASH_SOURCE[^ )`"]*)"? *[)`]"""
 _OWN_FOLDER = re.compile(rf"""\$\( *cd +"?{_DIRNAME}"? *(;|&&) *pwd *\)|{_DIRNAME}""")
+_SUBSTITUTION = re.compile(r"(?:\$\(|`)(?:(?:which|command -v) +(\S+)|.*)[)`]", re.DOTALL)
 
 
 class PythonCommand(NamedTuple):
@@ -143,7 +144,8 @@ class _ShellReader:
             values = self._variables.get(match[1] or match[2], [match[3] or match[0]])
             return values[loop_pass % len(values)]
 
-        return _VARIABLE.sub(value, word)
+        # Only the output of `which python` is known. Any other command's stays one unknown word.
+        return _VARIABLE.sub(value, _SUBSTITUTION.sub(lambda match: match[1] or "$", word))
 
     def _follow(self, words: list[str], line: int, path: Path) -> Iterator[PythonCommand]:
         while words and _ASSIGNMENT.fullmatch(words[0]):

@@ -18,6 +18,7 @@ done
 cd tools && ./plot.py; sh inner.sh
 best=$(python3 -W ignore -m package.choose)
 python -c "print(1)"
+$(which python) last.py $best
 """
 
 
@@ -37,6 +38,7 @@ def test_the_python_commands_are_found(tmp_path, monkeypatch, line_end):
         (10, "project/tools/plot.py", "project/tools"),
         (10, "project/score.py", "project/tools"),
         (11, "-m package.choose", "project/tools"),
+        (13, "project/tools/last.py $", "project/tools"),
     ]
 
 
