@@ -128,8 +128,8 @@ def report(job: Path) -> None:
     before = _read_listing(job)
     if before is None:
         return
-    changes: dict[str, str]
-    launched, changes = _read(job, ".changes") or (0, {})
+    compared: tuple[float, dict[str, str]] = _read(job, ".changes") or (0, {})
+    launched, changes = compared
     written = [path for path, old in before.files.items() if old.changed >= before.began and path not in changes]
     for path, now in _list(written).items():
         old = before.files[path]
