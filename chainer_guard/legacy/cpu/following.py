@@ -71,7 +71,8 @@ class _Follower(ast.NodeTransformer):
         sides = [node.left, *node.comparators]
         tests_identity = all(isinstance(each, (ast.Is, ast.IsNot)) for each in node.ops)
         if tests_identity and not any(isinstance(side, ast.Constant) for side in sides):
-            node.left, *node.comparators = (self._call(gpu_numpy.identity, side, at=side) for side in sides)
+            node.left = self._call(gpu_numpy.identity, node.left, at=node.left)
+            node.comparators = [self._call(gpu_numpy.identity, side, at=side) for side in node.comparators]
         if len(node.ops) > 1:
             return node
         return self._operation(node, node.ops[0], node.left, node.comparators[0])
