@@ -27,7 +27,7 @@ from ..recovery.state.digests import digest_of
 from ..recovery.state.kinds import is_users, rules_for
 from ..recovery.state.members import cells_of, own_dict
 from ..recovery.state.references import References
-from ..recovery.state.variables import inner_code, is_read_later
+from ..recovery.state.variables import inner_code, is_read_later, variables_of
 from .order import Dataset, Span
 from .seeding import DrawDetector
 
@@ -222,7 +222,7 @@ def _position_of(stream: Any) -> object:
         if type(inner) is not types.GeneratorType:
             position.append(native.fields_of(inner))
         elif (frame := inner.gi_frame) is not None:
-            needed = [value for name, value in frame.f_locals.items() if is_read_later(frame, name)]
+            needed = [value for name, value in variables_of(frame).items() if is_read_later(frame, name)]
             position += [frame.f_lasti, *map(_mark_of, needed)]
     return position
 

@@ -28,6 +28,7 @@ from ...diagnostics.watchers.errors import warn_on_error
 from ..checkpoint.state import to_host
 from ..state.baseline import Roots
 from ..state.scopes import SCRIPT
+from ..state.variables import variables_of
 from . import source
 
 ABOUT = "identity"
@@ -90,7 +91,7 @@ class Identity:
         line = frame.f_lineno
         self.place.append([str(frame.f_globals.get("__name__")), *text.describe_line(line)])
         loops = [loop for loop in text.loops_around(line) if not (is_at_own_loop and loop.header == line)]
-        values = {name: value for name, value in frame.f_locals.items() if not str(name).startswith("__")}
+        values = {name: value for name, value in variables_of(frame).items() if not str(name).startswith("__")}
         counters = {name: values[name] for loop in loops for name in sorted(loop.counters - {"_"}) if name in values}
         # Optuna's loop is out of sight, so the trial's number stands for its variable.
         counters.update({name: value.number for name, value in values.items() if _is_trial(value)})

@@ -20,7 +20,7 @@ from ...core.source.ownership import is_own_module, is_own_namespace, is_stock
 from . import streams
 from .kinds import ATOMS, CONTAINERS, LRU_CACHE, is_users, rules_for
 from .members import all_attributes, cells_of, own_dict
-from .variables import names_in, texts_in
+from .variables import names_in, texts_in, variables_of
 
 # The items of a longer container are taken for samples: they are used by its owner, but are no part of it.
 _FEW_ITEMS = 16
@@ -133,7 +133,7 @@ class References:
         return Leads(parts, [*extras, *from_code.used], from_code.remote)
 
     def _frame(self, frame: types.FrameType) -> Leads:
-        variables = [] if frame.f_locals is frame.f_globals else list(frame.f_locals.values())
+        variables = [] if frame.f_locals is frame.f_globals else list(variables_of(frame).values())
         if not is_own_namespace(frame.f_globals.get("__name__")):
             return Leads(variables)
         return self._own_code(frame.f_code, frame.f_globals)._replace(parts=variables)

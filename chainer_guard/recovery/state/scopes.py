@@ -19,7 +19,7 @@ from . import caches, handles, named, open_files, streams
 from .kinds import ATOMS, NoValue, class_name, is_incidental, is_library, is_librarys, rules_for
 from .members import cells_of, own_dict
 from .references import References, named_in
-from .variables import drop_copy, is_read_later, locals_of, set_locals
+from .variables import drop_copy, is_read_later, locals_of, set_locals, variables_of
 
 # The root of a checkpoint's tree that holds them.
 SCRIPT = "script"
@@ -154,9 +154,9 @@ def frame_scope(frame: types.FrameType) -> Scope:
     if not frame.f_code.co_flags & inspect.CO_OPTIMIZED and type(frame.f_locals) is not dict:
         # Since Python 3.13, a module shows the variables of a comprehension that it is running. They can't be set: a
         # value that is written there would only hide all their later ones.
-        return Scope(read=lambda: frame.f_locals, write=lambda values: None)
+        return Scope(read=lambda: variables_of(frame), write=lambda values: None)
     return Scope(
-        read=lambda: frame.f_locals,
+        read=lambda: variables_of(frame),
         write=functools.partial(set_locals, frame),
         is_needed=functools.partial(is_read_later, frame),
     )

@@ -28,7 +28,7 @@ import numpy
 from ...core.source.ownership import is_repaired_file
 from . import tracking
 from .tracking import Swappable
-from .variables import is_read_later, set_locals
+from .variables import is_read_later, set_locals, variables_of
 
 Description = Dict[str, Any]
 
@@ -105,7 +105,7 @@ def _describe_generator(generator: Any) -> Description | None:
     if _has_started(generator) and _has_fixed_loop(generator):
         return None
     variables = {}
-    for name, value in frame.f_locals.items():
+    for name, value in variables_of(frame).items():
         if not name.startswith(".") and is_read_later(frame, name):
             variables[name] = value
     description = {
@@ -155,7 +155,7 @@ def _has_fixed_loop(generator: Any) -> bool:
     frame = generator.gi_frame
     plain_variables = set(frame.f_code.co_varnames) - set(frame.f_code.co_cellvars)
     unexplained = collections.Counter(id(inner) for inner in iterators_in(generator) if type(inner) is not Swappable)
-    unexplained.subtract(id(value) for name, value in frame.f_locals.items() if name in plain_variables)
+    unexplained.subtract(id(value) for name, value in variables_of(frame).items() if name in plain_variables)
     unexplained[id(generator.gi_yieldfrom)] -= 1
     return any(count > 0 for count in unexplained.values())
 

@@ -9,7 +9,7 @@ import functools
 import inspect
 import sys
 from types import CodeType, FrameType
-from typing import Any, Callable, Iterator
+from typing import Any, Callable, Iterator, Mapping
 
 # Code that names one of these may read any of its variables.
 _READ_LOCALS = frozenset({"locals", "vars", "exec", "eval"})
@@ -17,10 +17,46 @@ _NEVER_FALL_THROUGH = ("RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE
 _STORES = ("STORE_FAST", "STORE_NAME", "STORE_GLOBAL", "STORE_FAST_STORE_FAST")
 CELL_ASSIGNMENTS = ("STORE_DEREF", "DELETE_DEREF")
 _JUMPS = frozenset({*dis.hasjrel, *dis.hasjabs})
+_COMPREHENSIONS_CAN_CRASH = (3, 13) <= sys.version_info < (3, 13, 3)
+
+
+def variables_of(frame: FrameType) -> Mapping[str, Any]:
+    """Return `frame.f_locals`, without any variable that can't be read. Use it wherever all the values are read.
+
+    Python 3.13.0 to 3.13.2 crash on reading `n` while this comprehension runs, since `n` is also a closure's variable
+    in that function (CPython's gh-128396):
+
+        scores = [train(n) for n in sizes]
+        makers = [lambda: Net(n) for n in sizes]
+    """
+    variables = frame.f_locals
+    if not _COMPREHENSIONS_CAN_CRASH:
+        return variables
+    unreadable = _closure_variables_in_comprehension(frame.f_code, frame.f_lasti)
+    if not unreadable:
+        return variables
+    return {name: variables[name] for name in variables if name not in unreadable}
+
+
+@functools.lru_cache(maxsize=4096)
+def _closure_variables_in_comprehension(code: CodeType, offset: int) -> frozenset[str]:
+    """Return the names that closures share, and that a comprehension which is running at this offset uses too."""
+    shared = {*code.co_cellvars, *code.co_freevars}
+    if not shared:
+        return frozenset()
+    instructions, _, _ = _disassembled(code)
+    names = set()
+    for index, instruction in enumerate(instructions):
+        if instruction.opname == "LOAD_FAST_AND_CLEAR" and instruction.argval in shared:
+            # The comprehension's own loop comes next. Its `FOR_ITER` jumps to where it ends.
+            loop = next(each for each in instructions[index:] if each.opname in ("FOR_ITER", "GET_ANEXT"))
+            if loop.opname == "FOR_ITER" and loop.offset < offset < loop.argval:
+                names.add(instruction.argval)
+    return frozenset(names)
 
 
 def locals_of(frame: FrameType) -> dict[str, Any]:
-    variables = dict(frame.f_locals)
+    variables = dict(variables_of(frame))
     drop_copy(frame)
     return variables
 

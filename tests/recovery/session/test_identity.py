@@ -52,6 +52,7 @@ SWEEPS = {
     "seeds": "for k in range(3):\n if not done(k): train(k, seed=k)",
     "rates": "for k, lr in enumerate([0.1, 0.2, 0.3]):\n if not done(k): train(k, seed=5, lr=lr)",
     "folds": "[train(k, seed=5, rows=slice(k, None, 2)) for k in range(3) if not done(k)]",
+    "shared name": "[train(k, seed=k) for k in range(3) if not done(k)]\n[lambda: k for k in range(3)]",
     "what is left": "for k in [k for k in range(3) if not done(k)]:\n train(k, seed=k)",
     "while": "k = 0\nwhile k < 3:\n if not done(k): train(k, seed=k)\n k += 1",
     "stages": "if not done(0): train(0, 0)\nif not done(1): train(1, 1)\nif not done(2): train(2, 2)",

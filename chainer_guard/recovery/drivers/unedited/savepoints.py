@@ -18,7 +18,7 @@ from ...state.baseline import Setup
 from ...state.kinds import qualified_name
 from ...state.scopes import reached_from, saves_itself
 from ...state.unsaved import set_alarm
-from ...state.variables import is_read_later
+from ...state.variables import is_read_later, variables_of
 from .stack import LoopStack, line_of
 
 _MAX_NAMED_VARIABLES = 4
@@ -168,14 +168,16 @@ def _is_unsavable(value: Any) -> bool:
 
 def _is_in_use(value: Any, frames: list[types.FrameType]) -> bool:
     """Return False for a stream that only variables hold which will never be read again, as the set-up leaves some."""
-    holders = [(frame, name) for frame in frames for name, held in frame.f_locals.items() if held is value]
+    holders = [(frame, name) for frame in frames for name, held in variables_of(frame).items() if held is value]
     is_leftover = streams.is_iterator(value) and holders and not any(is_read_later(*holder) for holder in holders)
     return not is_leftover
 
 
 def _variable_for(value: Any, frames: list[types.FrameType]) -> str:
     """Return, for a message, the variable that is the value, or else one that leads to it."""
-    variables = [item for frame in reversed(frames) for item in frame.f_locals.items() if not item[0].startswith("__")]
+    variables = [
+        item for frame in reversed(frames) for item in variables_of(frame).items() if not item[0].startswith("__")
+    ]
     for name, held in variables:
         if held is value:
             return f"`{name}`"
