@@ -52,7 +52,6 @@ SWEEPS = {
     "seeds": "for k in range(3):\n if not done(k): train(k, seed=k)",
     "rates": "for k, lr in enumerate([0.1, 0.2, 0.3]):\n if not done(k): train(k, seed=5, lr=lr)",
     "folds": "[train(k, seed=5, rows=slice(k, None, 2)) for k in range(3) if not done(k)]",
-    "shared name": "[train(k, seed=k) for k in range(3) if not done(k)]\n[lambda: k for k in range(3)]",
     "what is left": "for k in [k for k in range(3) if not done(k)]:\n train(k, seed=k)",
     "while": "k = 0\nwhile k < 3:\n if not done(k): train(k, seed=k)\n k += 1",
     "stages": "if not done(0): train(0, 0)\nif not done(1): train(1, 1)\nif not done(2): train(2, 2)",
@@ -196,3 +195,14 @@ def test_hand_written_loops_that_skip_finished_work(tmp_path):
     struck = outcome("b", "-m", "chainer_guard", "run")
     assert struck.stdout == outcome("whole").stdout
     assert "trainer-2" in struck.stderr and struck.stderr.endswith("; 1 resume verified\n")
+
+
+def test_a_comprehension_that_shares_its_variable_with_a_closure_resumes(start):
+    """Python 3.13.0 to 3.13.2 crash when such a variable is read from the frame."""
+    sweep = "[train(k, seed=k) for k in range(2)]\n[lambda: k for k in range(2)]"
+    start("plain", sweep)
+    start("struck", sweep, strike="in-1")
+    start("struck", sweep)
+    for model in ("model-0", "model-1"):
+        assert Path(model).read_bytes() == Path("..", "plain", model).read_bytes()
+    assert [event["iteration"] for event in events("resume") if not event.get("finished")] == [2]
