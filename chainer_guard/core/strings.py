@@ -53,15 +53,20 @@ def from_library(value: Any) -> Any:
 
 
 def encoded_array(value: Any) -> Any:
-    """Return an array of text with the bytes that it held in Python 2, and anything else as it is."""
+    """Return an array of text, or its dtype, as Python 2 held it in bytes. Anything else is returned as it is."""
     numpy = sys.modules.get("numpy")
+    if numpy and isinstance(value, numpy.dtype):
+        return _with_strings_as("S", value)
     if numpy is None or not isinstance(value, numpy.ndarray):
         return value
     as_bytes = _with_strings_as("S", value.dtype)
     if as_bytes == value.dtype:
         return value
     if value.dtype.names:
-        return value.astype(as_bytes)
+        records = numpy.empty_like(value, as_bytes)
+        for name in value.dtype.names:
+            records[name] = encoded_array(value[name])
+        return records
     encoded = numpy.char.encode(value, "utf-8", "surrogateescape")
     return encoded.astype(f"S{max(as_bytes.itemsize, encoded.itemsize)}")
 

@@ -27,6 +27,12 @@ with h5py.File("words.h5", "w") as file:
     file.attrs["name"] = numpy.string_("cat")
     file["records"] = numpy.array([("cat", 1)], "S4,i4")
     assert (file.attrs["name"] == "cat", {"cat": 1}.get(file["records"][0][0])) == (True, 1)
+    file.create_dataset("more", (2,), dtype=labels.dtype)
+
+points = numpy.array([(1, 2, 3)], [("x", "f"), ("y", "f"), ("z", "f")])
+assert points[["x", "z"]].view("f").tolist() == [1, 3]
+labels.dtype.kind == "S"
+numpy.clip(1, 0, -1)
 
 import json
 assert json.dumps({numpy.int64(1): [numpy.arange(3).sum()]}) == '{"1": [3]}'
@@ -41,7 +47,10 @@ assert unrolled() == 3
 
 def test_a_type_check_compares_text_and_hasattr_takes_any_error(folder):
     folder.write("main.py", SCRIPT)
-    assert folder.run("--chainer", "1.19", "main.py").stdout == "(2,) False True\n"
+    result = folder.run("--chainer", "1.19", "main.py")
+    assert result.stdout == "(2,) False True\n"
+    assert 'asks whether an array is of the kind "S"' in result.stderr
+    assert "clips between 0 and -1" in result.stderr
 
 
 def test_crop_rounds_a_half_up(folder):

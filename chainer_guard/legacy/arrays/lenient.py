@@ -170,6 +170,9 @@ class OldIndexing:
 
     def __getitem__(self, index: Any) -> Any:
         if type(index) is list and eras.caller_has_numpy_1():
+            if _names_fields(self.array, index) and eras.of_caller().chainer < (6, 0):
+                # Until NumPy 1.16, several fields gave a copy without the others' bytes, which `view` then showed.
+                return self.array[index].astype([(name, self.array.dtype[name]) for name in index])
             index = _as_tuple(index)
         try:
             return self.array[index]
@@ -197,6 +200,29 @@ class OldIndexing:
                 raise
         note_repair(_old_index(index, mended) if element is value else _OLD_ASSIGNMENT)
         self.array[mended] = element
+
+
+def _names_fields(array: Any, index: list[Any]) -> bool:
+    return bool(index) and isinstance(index[0], str) and bool(array.dtype.names)
+
+
+def joining(value: Any) -> Any:
+    """Return `value`, or for NumPy's `r_` and `c_` something that gives the scalars their old types."""
+    if type(value).__name__ in ("RClass", "CClass"):
+        return _OldJoining(value)
+    return value
+
+
+class _OldJoining:
+    """Stands for `r_` or `c_` during one indexing."""
+
+    def __init__(self, stock: Any) -> None:
+        self._stock = stock
+
+    def __getitem__(self, parts: Any) -> Any:
+        if type(parts) is tuple:
+            parts = promotion.promote(*parts)
+        return self._stock[parts]
 
 
 def _as_tuple(index: Any) -> Any:

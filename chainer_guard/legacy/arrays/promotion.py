@@ -37,6 +37,16 @@ def beside(target: Any, value: Any) -> Any:
     return second.astype(sys.modules["numpy"].result_type(first, second))  # The target itself can't be converted.
 
 
+def in_chain(value: Any) -> Any:
+    """Return what to compare in `a < value < b`. NumPy 1 compared a float32 scalar with 0.7 in double precision."""
+    if type(value) in _PLAIN:
+        return value
+    numpy = sys.modules.get("numpy")
+    if numpy and isinstance(value, (numpy.ndarray, numpy.floating)) and not value.ndim and value.dtype.char in "ef":
+        return value.astype(numpy.float64)
+    return value
+
+
 def rank(dtype: Any) -> int:
     return _RANKS.get(dtype.kind, 4)
 

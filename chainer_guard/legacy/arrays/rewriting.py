@@ -108,14 +108,20 @@ class _LenientRewriter(ast.NodeTransformer):
 
     def visit_AugAssign(self, node: ast.AugAssign) -> ast.AST:
         is_arithmetic = type(node.op) in OPERATORS and not _is_no_array(node.value)
-        if isinstance(node.target, ast.Subscript) and _is_whole_literal(node.value):
-            is_arithmetic = False  # Counting words is too common to slow down, and the element keeps its type.
+        is_counting = isinstance(node.target, ast.Subscript) and type(getattr(node.value, "value", None)) is int
+        if is_counting and any(isinstance(each, ast.Slice) for each in ast.walk(node.target)):
+            is_arithmetic = False  # Part of an array keeps its type.
         can_read_twice = _can_be_read_twice(node.target)
         self.generic_visit(node)
         if self._has_numpy_1 and is_arithmetic and can_read_twice:
             target: Any = copy.deepcopy(node.target)
             target.ctx = ast.Load()
-            node.value = self._call(promotion.beside, target, node.value, at=node.value)
+            value: ast.expr = self._call(promotion.beside, target, node.value, at=node.value)
+            if is_counting:  # `counts[word] += 1` is what tight loops are made of, and an int needs no helper.
+                value = ast.copy_location(
+                    ast.IfExp(_is_int(copy.deepcopy(target)), copy.deepcopy(node.value), value), value
+                )
+            node.value = value
         return node
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
@@ -139,11 +145,18 @@ class _LenientRewriter(ast.NodeTransformer):
             prepare = lenient.equality_operands
             is_exact = is_exact and not any(isinstance(side, ast.List) for side in sides)
         self.generic_visit(node)
+        if self._has_numpy_1 and len(node.ops) > 1 and all(type(each) in COMPARISONS for each in node.ops):
+            node.left, *node.comparators = map(self._in_chain, (node.left, *node.comparators))
         if not self._has_numpy_1 or not is_plain or is_exact:
             return node
         operands = ast.Starred(self._call(prepare, node.left, node.comparators[0], at=node), ast.Load())
         operator = helper_at("operator", COMPARISONS[type(node.ops[0])])
         return ast.copy_location(ast.Call(operator, [operands], []), node)
+
+    def _in_chain(self, side: ast.expr) -> ast.expr:
+        if _is_number(side) or _is_no_array(side):
+            return side
+        return self._call(promotion.in_chain, side, at=side)
 
     def visit_If(self, node: ast.If | ast.IfExp | ast.While) -> ast.AST:
         self.generic_visit(node)
@@ -188,6 +201,9 @@ class _LenientRewriter(ast.NodeTransformer):
         may_be_old = may_be_old and not _is_no_array(node.value)
         self.generic_visit(node)
         if not may_be_old:
+            return node
+        if self._has_numpy_1 and last_name(node.value) in ("r_", "c_"):
+            node.value = self._call(lenient.joining, node.value, at=node.value)
             return node
         indexed: ast.expr = self._call(lenient.indexable, node.value, at=node.value)
         if isinstance(node.ctx, ast.Load) and isinstance(node.value, ast.Name) and isinstance(index, ast.Name):
@@ -247,7 +263,7 @@ def _expects_refusal(node: ast.Try) -> bool:
     return is_short and not _REFUSALS.isdisjoint(caught)
 
 
-def _is_int(name: ast.Name) -> ast.expr:
+def _is_int(name: ast.expr) -> ast.expr:
     """Return the expression `type(name) is int`, written so that the script's own `type` or `int` can't disturb it."""
     actual = ast.Attribute(copy.copy(name), "__class__", ast.Load())
     wanted = ast.Attribute(ast.Constant(0), "__class__", ast.Load())

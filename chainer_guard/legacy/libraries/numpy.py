@@ -15,6 +15,7 @@ _MIXING = "add arctan2 clip divide fmax fmin hypot maximum minimum mod multiply 
 _MIXING += " equal greater greater_equal less less_equal not_equal"
 _MIXING += " bitwise_and bitwise_or bitwise_xor left_shift right_shift"
 _MIXING += " copysign floor_divide fmod heaviside logaddexp remainder"
+_OPERATORS = "add floordiv ge gt le lt mul sub truediv"
 _TEXT = 'Pass dtype=str, not "S", for text.'
 _NAMED = "Read the arrays by name. Python 2 stored them in another order."
 _TIES = "Expect equal values in another order."
@@ -96,6 +97,11 @@ ROWS = [
     *_2_0.calls("numpy", "broadcast_arrays meshgrid", f"{_OURS}:as_list", "It returns a tuple, not a list."),
     _2_0.call("numpy:gradient", f"{_OURS}:gradient", "It returns a tuple, not a list."),
     *_2_0.calls("builtins", "divmod pow", ".substitutes.python:arithmetic", "Convert NumPy's scalars to Python's."),
+    *_2_0.calls("operator", _OPERATORS, ".substitutes.python:arithmetic", "Convert NumPy's scalars to Python's."),
+    *(
+        _2_0.call(f"numpy:{name}", f"{_OURS}:{name}", "Convert the result to float32.")
+        for name in ("choose", "kron", "polyval")
+    ),
     _2_0.call("numpy:partition", f"{_OURS}:partition", "Expect another order on each side."),
     _2_0.call("numpy.linalg:lstsq", f"{_OURS}:lstsq", "Pass rcond=-1."),
     _2_0.call("numpy.linalg:solve", f"{_OURS}:solve", "Give a stack of vectors a last axis of length 1."),
@@ -124,6 +130,7 @@ ROWS = [
     *_2_4.calls("builtins", "complex float int", f"{_ARGUMENTS}:single_elements", "Take the array's item() first."),
     *_2_4.calls("math", _MATH, f"{_ARGUMENTS}:single_elements", "Take the array's item() first."),
     *Release("NumPy", "2.5").renamed("numpy", "numpy", row_stack="vstack"),
+    *Release("NumPy", "2.5").moved("numpy", "numpy.char", "chararray"),
     Release("NumPy", "2.5").call("numpy:cross", f"{_OURS}:cross", "Pass vectors of three elements."),
     *Release("CuPy", "8.0").moved("cupy", "cupyx", "scatter_add"),
     *Release("CuPy", "12.0").moved("cupy", "builtins", "bool complex float int"),

@@ -22,6 +22,7 @@ ROWS = [
         Release("Python", "3.7").call(name, f"{_OURS}:replace", "Give a pattern that can't match an empty string.")
         for name in ("re:sub", "re:subn", "re:Pattern.sub", "re:Pattern.subn")
     ),
+    Release("Python", "3.11").call("re:compile", f"{_OURS}:compile_pattern", "Put flags such as (?i) first."),
     *_3_8.rebuilt("time", _OURS, clock="time.perf_counter or time.process_time"),
     _3_8.lost("platform:linux_distribution", "Use distro.linux_distribution, after: pip install distro"),
     *_3_9.rebuilt("fractions", _OURS, gcd="math.gcd"),

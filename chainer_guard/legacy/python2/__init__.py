@@ -6,7 +6,7 @@ a helper wherever Python 3 reads the same words otherwise:
     print counts.keys()[0] / 2    becomes    print_to(None, division(adapt(counts, "keys").keys()[0], 2)())
 
 The helpers are in `operators`, `builtin`, `attributes`, `files`, `formatting`, `draws`, `heaps`, `ordering`,
-`patterns` and `running`, and `differences` warns of what they can't match. `libraries` teaches other packages about
-their classes. `signs` and `uses` find the proof that a file is Python 2. Where there is none either way, `open_python`
-watches the lines that need it.
+`patterns`, `classic_classes` and `running`, and `differences` warns of what they can't match. `libraries` teaches other
+packages about their classes. `signs` and `uses` find the proof that a file is Python 2. Where there is none either way,
+`open_python` watches the lines that need it.
 """

@@ -111,7 +111,7 @@ class _Digest:
         self.hexdigest = stock.hexdigest
 
     def update(self, data: str | bytes) -> None:
-        self._stock.update(strings.to_bytes(data))
+        self._stock.update(strings.to_bytes(strings.encoded_array(data)))
 
     def digest(self) -> bytes:
         return strings.ByteString(self._stock.digest())
@@ -121,7 +121,7 @@ class _Digest:
 
 
 def _new_digest(name: str, data: str | bytes = b"") -> _Digest:
-    return _Digest(hashlib.new(name, strings.to_bytes(data)))
+    return _Digest(hashlib.new(name, strings.to_bytes(strings.encoded_array(data))))
 
 
 def _signed_crc32(data: str | bytes, start: int = 0) -> int:
@@ -130,7 +130,7 @@ def _signed_crc32(data: str | bytes, start: int = 0) -> int:
 
 
 def _from_buffer(buffer: object, *arguments: object, **named: object) -> object:
-    return sys.modules["numpy"].frombuffer(strings.to_bytes(strings.encoded_array(buffer)), *arguments, **named)
+    return sys.modules["numpy"].frombuffer(strings.to_bytes(buffer), *arguments, **named)
 
 
 def _with_bounds(for_items: Callable[..., object]) -> Callable[..., object]:
@@ -147,15 +147,20 @@ _TYPES.update(List=list, Tuple=tuple, Dict=dict, Dictionary=dict, Slice=slice, T
 
 #: The members that are gone or have changed, by their module's name in Python 3.
 MEMBERS: dict[str, dict[str, object]] = {
+    "argparse": {"FileType": files.FileType},
     "base64": {name: _converting(getattr(base64, name), strings.to_bytes) for name in ("b64encode", "b64decode")},
     **{name: {"crc32": _signed_crc32} for name in ("binascii", "zlib")},
     "builtins": vars(builtin.VALUES),
-    "codecs": {name: files.stream_codec(getattr(codecs, name)) for name in ("getreader", "getwriter")},
+    "codecs": {
+        **{name: files.stream_codec(getattr(codecs, name)) for name in ("getreader", "getwriter")},
+        "open": files.open_with_codec,
+    },
     "configparser": {
         "RawConfigParser": OldRawConfigParser,
         "ConfigParser": OldConfigParser,
         "SafeConfigParser": OldConfigParser,
     },
+    "fileinput": {"input": files.lines_of_files},
     "gzip": {"open": files.open_gzip},
     "hashlib": {"new": _new_digest, **{name: functools.partial(_new_digest, name) for name in _DIGESTS}},
     "heapq": {name: getattr(heaps, name) for name in heaps.FUNCTIONS},

@@ -13,6 +13,7 @@ from types import CodeType, ModuleType, SimpleNamespace
 from typing import Any
 
 from ...core import strings
+from .. import eras
 from . import files, formatting, operators, ordering
 
 # The removed methods by which scripts know a mapping or an iterator, and a method that shows the same today.
@@ -88,7 +89,7 @@ def _hasattr(owner: object, name: str) -> bool:
     """Return whether the attribute can be read. Python 2 took any error for a missing attribute."""
     if name == "__iter__" and isinstance(owner, (str, bytes)):  # That is how scripts told text from a list.
         return False
-    if name in _SUCCESSORS and hasattr(type(owner), _SUCCESSORS[name]):
+    if name in _SUCCESSORS and _has_library_method(owner, _SUCCESSORS[name]):
         return True
     # The repairs go by the file that reads an attribute, so it is read under the caller's file name.
     lookup = _lookup_in(sys._getframe(1).f_code.co_filename)
@@ -96,6 +97,13 @@ def _hasattr(owner: object, name: str) -> bool:
         return eval(lookup, {"owner": owner, "name": name})
     except Exception:
         return False
+
+
+def _has_library_method(owner: object, name: str) -> bool:
+    """Return whether Python or a library gives the owner this method. The script's own classes have lost none."""
+    methods = (vars(base)[name] for base in type(owner).__mro__ if name in vars(base))
+    codes = (getattr(method, "__code__", None) for method in methods)
+    return any(code is None or eras.decision_for(code.co_filename) is None for code in codes)
 
 
 @functools.lru_cache(maxsize=None)

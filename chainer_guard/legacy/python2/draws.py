@@ -30,6 +30,13 @@ def seed_number(a: Any) -> Any:
     return a
 
 
+def first_argument(called: object, argument: object) -> object:
+    """Return what to pass in `Random(argument)`. The script may have a class of its own by that name."""
+    if isinstance(called, type) and issubclass(called, Random):
+        return seed_number(argument)
+    return argument
+
+
 def seed(generator: Random, a: Any = None) -> None:
     generator.seed(seed_number(a))
 

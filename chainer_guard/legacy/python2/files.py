@@ -7,8 +7,12 @@ that calls `read` gets bytes.
 
 from __future__ import annotations
 
+import argparse
 import builtins
+import codecs
 import contextlib
+import fileinput
+import functools
 import gzip
 import io
 import pickle
@@ -49,10 +53,11 @@ class _UniversalReader(TextOrBinary, io.BufferedReader):  # type: ignore[misc]
     """A file that was opened with "U". Its lines may also end with a carriage return, as those from old Macs do."""
 
     def readline(self, size: int | None = -1) -> bytes:
+        limit = sys.maxsize if size is None or size < 0 else size
         line = b""
-        while (ahead := self.peek()) and not line.endswith((b"\r", b"\n")):
+        while (ahead := self.peek()) and len(line) < limit and not line.endswith((b"\r", b"\n")):
             end = _LINE_END.search(ahead)
-            line += self.read(end.end() if end else len(ahead))
+            line += self.read(min(end.end() if end else len(ahead), limit - len(line)))
         if line.endswith(b"\r") and ahead.startswith(b"\n"):
             line += self.read(1)
         return line
@@ -98,6 +103,32 @@ def open_file(name: Any, mode: str = "r", buffering: int = -1, **options: Any) -
     file.is_text = "b" not in mode
     outputs.tracker.rebuffered(file)
     return file
+
+
+class FileType(argparse.FileType):
+    """An `argparse.FileType` that opens files as Python 2's `open` did, which kept the "\\r" of a line's end."""
+
+    def __call__(self, string: str) -> Any:
+        if string == "-":
+            return super().__call__(string)
+        try:
+            return open_file(string, self._mode, self._bufsize)
+        except OSError as error:
+            raise argparse.ArgumentTypeError(f"can't open '{string}': {error}") from error
+
+
+def open_with_codec(filename: Any, mode: str = "rb", encoding: str | None = None, *rest: Any, **options: Any) -> Any:
+    """Stand for `codecs.open`, which was `open` unless it got an encoding."""
+    if encoding is None:
+        return open_file(filename, mode)
+    return codecs.open(filename, mode.replace("U", "") or "r", encoding, *rest, **options)
+
+
+def lines_of_files(*arguments: Any, **options: Any) -> Any:
+    """Stand for `fileinput.input`, which kept the "\\r" of a line's end."""
+    if len(arguments) < 2 and options.keys() <= {"files"}:
+        options["openhook"] = functools.partial(builtins.open, errors="surrogateescape", newline="\n")
+    return fileinput.input(*arguments, **options)
 
 
 def temporary(name: str) -> Callable[..., Any]:

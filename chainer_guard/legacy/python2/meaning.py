@@ -21,6 +21,7 @@ from ...core.source.source import Source
 from . import (
     attributes,
     builtin,
+    classic_classes,
     comprehensions,
     containers_pass,
     differences,
@@ -134,6 +135,10 @@ class _Rewriter(ast.NodeTransformer):
                 node.keywords.append(ast.keyword("metaclass", copy.deepcopy(statement.value)))
         if defined & operators.OLD_METHODS:
             node.decorator_list.append(helper(operators.adapt_class))
+        if len(node.bases) > 1:
+            node.decorator_list.append(helper(classic_classes.search_depth_first))
+        elif not node.bases and "__metaclass__" not in defined | self._scopes[0][1]:
+            node.decorator_list.append(helper(classic_classes.note_root))
         return node
 
     def visit_ExceptHandler(self, node: ast.ExceptHandler) -> ast.AST:
@@ -205,7 +210,7 @@ class _Rewriter(ast.NodeTransformer):
             node.args[0] = call(differences.tested_for_unicode, node.args[0], at=node.args[0])
         has_first = bool(node.args) and not isinstance(node.args[0], ast.Starred)
         if last_name(function) == "Random" and has_first:
-            node.args[0] = call(draws.seed_number, node.args[0], at=node.args[0])
+            node.args[0] = call(draws.first_argument, copy.deepcopy(node.func), node.args[0], at=node.args[0])
         if last_name(function) in ("imap", "map") and has_first and "str" in words_in(node.args[0]):
             node.args[0] = call(builtin.as_function, node.args[0], at=node.args[0])
         if last_name(function) == "partial" and node.keywords:

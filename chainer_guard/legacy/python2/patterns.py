@@ -10,9 +10,11 @@ import re
 from typing import Any, Callable
 
 from ...core.strings import from_library, to_text
-from ..substitutes.python import replace_counting, split_at_text
+from ..substitutes.python import compile_leniently, replace_counting, split_at_text
 
 _INLINE_UNICODE = re.compile(r"\(\?[a-zA-Z]*u[a-zA-Z]*\)")
+# The group holds an escaped backslash, which is passed over.
+_UNKNOWN_IN_REPLACEMENT = re.compile(r"(\\\\)|\\(?![abfgnrtv])[A-Za-z]")
 
 
 def compiled(pattern: Any, flags: int = 0) -> Any:
@@ -22,7 +24,7 @@ def compiled(pattern: Any, flags: int = 0) -> Any:
         flags &= ~(re.LOCALE.value | re.ASCII.value)
         if not flags & re.UNICODE.value and not _INLINE_UNICODE.search(pattern):
             flags |= re.ASCII.value
-    return re.compile(pattern, flags)
+    return compile_leniently(pattern, flags)
 
 
 def _call(method: Callable[..., Any], pattern: Any, *arguments: Any, **named: Any) -> Any:
@@ -30,18 +32,32 @@ def _call(method: Callable[..., Any], pattern: Any, *arguments: Any, **named: An
 
 
 def _function(method: Callable[..., Any], flags_place: int) -> Callable[..., Any]:
-    """Return a function of `re`, given a compiled pattern's method and the count of its arguments before `flags`."""
+    """Return a function of `re`, given a compiled pattern's method and the count of its arguments before `flags`.
 
-    def function(pattern: Any, *arguments: Any, flags: int = 0, **named: Any) -> Any:
-        if len(arguments) > flags_place:
-            flags = arguments[flags_place]
-        return method(compiled(pattern, flags), *arguments[:flags_place], **named)
+    It can be pickled, as a tokenizer that is sent to a worker must be.
+    """
+    return functools.partial(_compile_and_call, method, flags_place)
 
-    return function
+
+def _compile_and_call(
+    method: Callable[..., Any], flags_place: int, pattern: Any, *arguments: Any, flags: int = 0, **named: Any
+) -> Any:
+    if len(arguments) > flags_place:
+        flags = arguments[flags_place]
+    return method(compiled(pattern, flags), *arguments[:flags_place], **named)
+
+
+def _subn(pattern: Any, repl: Any, *arguments: Any, **named: Any) -> tuple[Any, int]:
+    """Stand for `subn`. A function could return encoded text, and an unknown escape such as `\\d` stayed as it was."""
+    if callable(repl):
+        return replace_counting(pattern, lambda match: to_text(repl(match)), *arguments, **named)
+    if "\\" in repl:
+        repl = _UNKNOWN_IN_REPLACEMENT.sub(lambda escape: escape[1] or "\\" + escape[0], to_text(repl))
+    return replace_counting(pattern, repl, *arguments, **named)
 
 
 def _sub(pattern: Any, *arguments: Any, **named: Any) -> Any:
-    return replace_counting(pattern, *arguments, **named)[0]
+    return _subn(pattern, *arguments, **named)[0]
 
 
 _SEARCHES = ("findall", "finditer", "match", "search")
@@ -49,7 +65,7 @@ _SEARCHES = ("findall", "finditer", "match", "search")
 METHODS: dict[str, Callable[..., Any]] = {
     **{name: functools.partial(_call, getattr(re.Pattern, name)) for name in _SEARCHES},
     "sub": functools.partial(_call, _sub),
-    "subn": functools.partial(_call, replace_counting),
+    "subn": functools.partial(_call, _subn),
 }
 FUNCTIONS: dict[str, object] = {
     **{name: _function(method, 1 if name in _SEARCHES else 3) for name, method in METHODS.items()},

@@ -1,7 +1,7 @@
 """Keeps a Python 2 file's arrays of strings as text, so that their items equal its words.
 
     labels.astype("S")          becomes    as_text(labels.astype("S"))
-    letters.view(numpy.uint8)   becomes    encoded_array(letters).view(numpy.uint8)
+    letters.view(numpy.uint8)   becomes    memory_of(letters).view(numpy.uint8)
 
 An item of the type "S" was Python 2's `str`. Today it is `bytes`, which no vocabulary holds. So such an array becomes
 one of the type "U" as it is made, and is encoded again where the script looks at its memory.
@@ -11,11 +11,12 @@ from __future__ import annotations
 
 import ast
 import sys
-from typing import Any
+from typing import Any, Callable
 
 from ...core import strings
 from ...core.source.helpers import call, is_compiled
 from ...core.source.names import last_name, words_in
+from ..reporting import say_at_line
 
 _FROM_VALUES = frozenset({"array", "asanyarray", "asarray", "astype", "fromiter", "full", "zeros"})
 # The records from these may describe a binary format, and keep their layout.
@@ -23,7 +24,9 @@ _FROM_MEMORY = frozenset({"frombuffer", "fromfile", "fromstring"})
 _NUMPY_NAMES = frozenset({"np", "numpy"})
 _SHOWS_MEMORY = frozenset({"tobytes", "tofile", "tostring", "view"})
 # A view as one of these is of a class, or of `unicode`, which had four bytes for a character then too.
-_VIEWS_OF_TEXT = frozenset({"ndarray", "recarray", "chararray", "int32", "uint32", "i4", "u4", "U1", "<U1"})
+_VIEWS_OF_TEXT = {"ndarray", "recarray", "chararray", "int32", "uint32", "i4", "u4", "<i4", "<u4", "U1", "<U1"}
+# The arrays from these are of subclasses, which can't be converted.
+_KEEPS_BYTES = frozenset({"chararray", "memmap"})
 
 
 def rewrite(tree: ast.Module) -> None:
@@ -42,17 +45,21 @@ class _TextArrayRewriter(ast.NodeTransformer):
     def visit_Call(self, node: ast.Call) -> ast.AST:
         self.generic_visit(node)
         name = last_name(node.func)
+        borrows_dtype = name in _FROM_MEMORY and _encode_borrowed_dtype(node)
         is_numpys = name in ("array", "asarray") or _root(node.func) in _NUMPY_NAMES
         if is_numpys and name != "shuffle":
             node.args = list(map(_for_numpy, node.args))
             for keyword in node.keywords:
                 keyword.value = _for_numpy(keyword.value)
         if name in _SHOWS_MEMORY and isinstance(node.func, ast.Attribute):
-            arguments = [*node.args, *node.keywords]
-            if name == "view" and (not arguments or any(_VIEWS_OF_TEXT & words_in(each) for each in arguments)):
+            if name == "view" and (not (node.args or node.keywords) or _names_view_of_text(node)):
                 return node
-            node.func.value = call(strings.encoded_array, node.func.value, at=node.func.value)
-        if name in _FROM_VALUES:
+            node.func.value = call(memory_of, node.func.value, at=node.func.value)
+        if name == "frombuffer" and node.args and not _names_view_of_text(node):
+            node.args[0] = _through(memory_of, node.args[0])
+        if name in _KEEPS_BYTES:
+            return call(say_if_bytes, node, at=node)
+        if name in _FROM_VALUES or borrows_dtype:
             return call(as_text, node, at=node)
         if name in _FROM_MEMORY:
             return call(as_text_unless_records, node, at=node)
@@ -61,6 +68,40 @@ class _TextArrayRewriter(ast.NodeTransformer):
         if name == "view":
             return call(as_text_if_printable, node, at=node)
         return node
+
+    def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        kinds = set("".join(word for word in words_in(node.comparators[0]) if word.isalpha() and len(word) < 10))
+        asks_kind = last_name(node.left) in ("kind", "char") and "dtype" in words_in(node.left)
+        self.generic_visit(node)
+        if asks_kind and len(kinds & {"S", "U"}) == 1:
+            node.left = call(say_if_text, node.left, at=node.left)
+        return node
+
+
+def _names_view_of_text(node: ast.Call) -> bool:
+    return any(_VIEWS_OF_TEXT & words_in(argument) for argument in (*node.args, *node.keywords))
+
+
+def _encode_borrowed_dtype(node: ast.Call) -> bool:
+    """Let `fromfile(name, words.dtype)` read what `words.tofile` wrote. Return whether the call has such a dtype."""
+    if len(node.args) > 1 and _is_borrowed_dtype(node.args[1]):
+        node.args[1] = _through(strings.encoded_array, node.args[1])
+        return True
+    for keyword in node.keywords:
+        if _is_borrowed_dtype(keyword.value):
+            keyword.value = _through(strings.encoded_array, keyword.value)
+            return True
+    return False
+
+
+def _is_borrowed_dtype(node: ast.expr) -> bool:
+    return isinstance(node, ast.Attribute) and node.attr == "dtype"
+
+
+def _through(helper: Callable[[Any], Any], argument: ast.expr) -> ast.expr:
+    if isinstance(argument, ast.Starred):
+        return argument
+    return call(helper, argument, at=argument)
 
 
 def _root(node: ast.expr) -> str:
@@ -74,6 +115,31 @@ def _for_numpy(argument: ast.expr) -> ast.expr:
     if isinstance(argument, (ast.Name, ast.Attribute, ast.Subscript, ast.Call, ast.List, ast.ListComp)):
         return call(strings.for_numpy, argument, at=argument)
     return argument
+
+
+def memory_of(value: Any) -> Any:
+    """Return an array of text as its bytes, and anything else as it is."""
+    encoded = strings.encoded_array(value)
+    if encoded is not value and _kind(encoded) == "S" and not encoded.tobytes().isascii():
+        say_at_line(
+            "memory of text",
+            "reads the memory of an array of text beyond ASCII, and gets UTF-8. In Python 2, an array of unicode had "
+            "four bytes for each character.",
+        )
+    return encoded
+
+
+def say_if_text(kind: Any) -> Any:
+    """Return the `dtype.kind` that the script compares with "S" or with "U"."""
+    if isinstance(kind, str) and kind == "U":
+        say_at_line("kind", 'asks whether an array is of the kind "S" or "U". All text is "U" here, also what was "S".')
+    return kind
+
+
+def say_if_bytes(made: Any) -> Any:
+    if getattr(getattr(made, "dtype", None), "kind", "") == "S":
+        say_at_line("mapped bytes", "makes an array whose strings stay bytes. A dictionary of words won't find them.")
+    return made
 
 
 def as_text(made: Any) -> Any:

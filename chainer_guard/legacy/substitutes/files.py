@@ -51,7 +51,8 @@ def _writing_text(stock: Stock) -> Stock:
 
 def _as_in_python_2(data: Any) -> Any:
     """Encode an array of text from a Python 2 file. There `numpy.array(["cat"])` held bytes, which h5py takes."""
-    if hasattr(data, "dtype") and eras.of_caller().python == 2:
+    numpy = sys.modules["numpy"]
+    if isinstance(data, (numpy.ndarray, numpy.dtype)) and eras.of_caller().python == 2:
         return encoded_array(data)
     return for_numpy(data)
 

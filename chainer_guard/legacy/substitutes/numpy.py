@@ -299,8 +299,9 @@ def wrap_around(stock: Any, /, *arguments: Any) -> Any:
 
 def mix(stock: Function, /, *arguments: Any, **options: Any) -> Any:
     """Call a function such as `maximum`, whose result has the common type of its operands, by NumPy 1's rules."""
-    if stock is numpy.clip and len(arguments) == 1 and {"a_min", "a_max"} <= options.keys():
-        arguments += (options.pop("a_min"), options.pop("a_max"))
+    if stock is numpy.clip:
+        arguments = _by_position(arguments, options, ("a", "a_min", "a_max"))
+        _check_bounds(*arguments[1:3])
     start = 1 if stock is numpy.where else 0
     end = 3 if stock in (numpy.where, numpy.clip) else 2
     takes_any_int = end == 3 or stock in _TAKES_ANY_INT
@@ -312,8 +313,53 @@ def mix(stock: Function, /, *arguments: Any, **options: Any) -> Any:
 def clip(stock: Any, /, *arguments: Any, **options: Any) -> Any:
     if not eras.caller_has_numpy_1():
         return stock(*arguments, **options)
+    if not arguments:
+        options.setdefault("min", None)
+    arguments = _by_position(arguments, options, ("min", "max"))
+    _check_bounds(*arguments[:2])
     _, *bounds = promotion.promote(stock.__self__, *arguments[:2])
     return stock(*bounds, *arguments[2:], **options)
+
+
+def _by_position(arguments: tuple[Any, ...], options: dict[str, Any], names: tuple[str, ...]) -> tuple[Any, ...]:
+    """Return the positional arguments, with those of these names taken out of `options` and added."""
+    while len(arguments) < len(names) and names[len(arguments)] in options:
+        arguments += (options.pop(names[len(arguments)]),)
+    return arguments
+
+
+def _check_bounds(low: Any = None, high: Any = None) -> None:
+    """Warn of bounds with which `clip` gave other results before NumPy 1.17."""
+    are_numbers = all(isinstance(bound, (int, float, numpy.integer, numpy.floating)) for bound in (low, high))
+    if are_numbers and not low <= high and eras.caller_is_old():
+        say_at_line(
+            "clip",
+            f"clips between {low} and {high}. Before NumPy 1.17, a value below the first bound got that bound, and a "
+            "bound of NaN was ignored, so the old results may differ.",
+        )
+
+
+def choose(stock: Function, /, *arguments: Any, **options: Any) -> Any:
+    """Stand for `choose`, whose result has the common type of the choices."""
+    if len(arguments) > 1 and isinstance(arguments[1], (list, tuple)) and eras.caller_has_numpy_1():
+        arguments = (arguments[0], promotion.promote(*arguments[1]), *arguments[2:])
+    return stock(*arguments, **options)
+
+
+def polyval(stock: Function, /, p: Any, x: Any) -> Any:
+    """Stand for `polyval`. It added one coefficient at a time, so a float32 array stayed float32."""
+    if isinstance(x, numpy.ndarray) and x.ndim and x.dtype.kind == "f" and eras.caller_has_numpy_1():
+        coefficients = numpy.asarray(p)
+        if coefficients.ndim == 1 and coefficients.dtype.kind in "iuf":
+            p = coefficients.astype(x.dtype)
+    return stock(p, x)
+
+
+def kron(stock: Function, /, a: Any, b: Any) -> Any:
+    """Stand for `kron`, which with a scalar was a plain product."""
+    if eras.caller_has_numpy_1() and not (numpy.ndim(a) and numpy.ndim(b)):
+        return numpy.multiply(*promotion.operands(a, b))
+    return stock(a, b)
 
 
 def to_whole(stock: Function, /, x: Any, *out: Any, **options: Any) -> Any:

@@ -18,6 +18,7 @@ from ..reporting import note_repair
 from .arguments import Function, whole
 
 clock = time.perf_counter if sys.platform == "win32" else time.process_time
+_OUTDATED_SYNTAX = re.compile(r"\\(?P<letter>[ceg-mo-qyzCE-MO-RTVXY])|(?P<known>\\.)|(?P<flags>\(\?[aimsux]+\))")
 
 
 def gcd(a: int, b: int) -> int:
@@ -119,7 +120,7 @@ def add_up(stock: Function, /, items: Any, *start: Any, **options: Any) -> Any:
 
 
 def arithmetic(stock: Function, /, *arguments: Any, **options: Any) -> Any:
-    """Stand for the builtin `pow` or `divmod`, with the types that `**` and `//` had in NumPy 1."""
+    """Stand for `pow`, `divmod` or a function of `operator`, with the types that it gave in NumPy 1."""
     if len(arguments) == 2 and eras.caller_has_numpy_1():
         arguments = promotion.operands(*arguments)
     return stock(*arguments, **options)
@@ -131,6 +132,27 @@ def round_scalar(stock: Function, /, *arguments: Any, **options: Any) -> Any:
     is_numpy_float = len(arguments) == 1 and isinstance(arguments[0], getattr(numpy, "floating", ()))
     if is_numpy_float and not options and eras.caller_is_old():
         return numpy.rint(arguments[0])
+    return stock(*arguments, **options)
+
+
+def compile_leniently(pattern: Any, flags: int = 0) -> Any:
+    """Compile a pattern as `re` once did. `(?i)` could stand anywhere, and an unknown escape was a plain letter."""
+    try:
+        return re.compile(pattern, flags)
+    except re.error:
+        if not isinstance(pattern, str):
+            raise
+        inline_flags = "".join(match[0] for match in _OUTDATED_SYNTAX.finditer(pattern) if match["flags"])
+        mended = inline_flags + _OUTDATED_SYNTAX.sub(lambda match: match["letter"] or match["known"] or "", pattern)
+        if mended == pattern:
+            raise
+    return re.compile(mended, flags)
+
+
+def compile_pattern(stock: Function, /, *arguments: Any, **options: Any) -> Any:
+    """Stand for `re.compile`."""
+    if eras.caller_is_old():
+        return compile_leniently(*arguments, **options)
     return stock(*arguments, **options)
 
 
@@ -155,7 +177,7 @@ def split(stock: Function, /, *arguments: Any, **options: Any) -> Any:
 
 def replace_counting(pattern: Any, repl: Any, string: Any, count: int = 0, flags: int = 0) -> tuple[Any, int]:
     """Replace as `re.subn` once did. It passed over an empty match right after another, so `.*` matched only once."""
-    pattern = re.compile(pattern, flags)
+    pattern = compile_leniently(pattern, flags)
     if _lengths_of_matches(pattern)[0]:
         return pattern.subn(repl, string, count)
     pieces = []

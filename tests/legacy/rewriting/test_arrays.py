@@ -143,6 +143,12 @@ def test_an_undated_script_is_told_where_an_error_was_forgiven(tmp_path):
         ("np.linalg.solve([np.eye(2), 2 * np.eye(2)], [[1, 2], [3, 4]]).tolist()", [[1, 2], [1.5, 2]]),
         ("np.partition(np.arange(40) * 7 % 11, 5)[6:10].tolist()", [1, 5, 9, 8]),
         ("type(np.count_nonzero([1]))", int),
+        ("0.1 < np.float32(0.7) < 0.7", True),
+        ("__import__('operator').add(np.uint8(200), 100)", 300),
+        ("np.r_[np.ones(1, 'f'), np.float64(2)].dtype, np.kron(np.ones(1, 'f'), 2.0).dtype", ("float32", "float32")),
+        ("np.polyval([1.0, 2.0], np.ones(1, 'f')).dtype", "float32"),
+        ("np.choose([0], [np.ones(1, 'f'), np.float64(2)]).dtype", "float32"),
+        ("np.ones(1, 'f').clip(max=np.float64(2)).dtype", "float32"),
         ("np.loadtxt(['cat'], converters={0: {b'cat': 1}.get}).tolist()", 1),
         ("np.ones(2) == np.ones(3), np.ones(2) != [], (np.ones((2, 2)) == [1, 2]).sum()", (False, True, 2)),
         ("[1 if found and not found else 2 for found in (np.ones(0), np.ones(1))]", [2, 2]),
@@ -151,6 +157,11 @@ def test_an_undated_script_is_told_where_an_error_was_forgiven(tmp_path):
 )
 def test_comparisons_bits_and_applied_functions_have_numpy_1s_types(expression, with_numpy_1):
     assert run(f"result = {expression}", Age.NUMPY_1, np=numpy)["result"] == with_numpy_1
+
+
+def test_a_scalar_in_a_list_widens_as_it_is_counted_up():
+    text = "pixel = [np.uint8(200), 1]; pixel[0] += 100; pixel[1] += 1"
+    assert run(text, Age.NUMPY_1, np=numpy)["pixel"] == [300, 2]
 
 
 def test_an_old_file_gets_the_results_from_before_numpy_1_20_and_python_3_7():

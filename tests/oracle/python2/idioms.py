@@ -181,3 +181,30 @@ encoded = [word.encode("utf-8") for word in (u"12", u"3")]
 blank[1] = u"\xe9".encode("utf-8")
 print numpy.unique(encoded).tolist() == ["12", "3"], (numpy.array(encoded) == encoded[1]).tolist(), blank[1]
 print numpy.array([[1, 0]], "i4").view("S8").view(numpy.int32).tolist(), known[letters.view("u1").view("S1")[0]]
+
+
+import codecs, fileinput, functools, random, re
+
+class Base:
+    rate = 0.1
+class Dataset(Base):
+    def keys(self):
+        return []
+class Slow(Base):
+    rate = 0.01
+class Experiment(Dataset, Slow):
+    pass
+class Random(object):
+    def __init__(self, ratio):
+        self.ratio = ratio
+print Experiment.rate, hasattr(Dataset(), "has_key"), Random(0.5).ratio
+
+with open("windows.txt", "wb") as file:
+    file.write("a b\r\n")
+print list(fileinput.input("windows.txt")), list(argparse.FileType()("windows.txt")), list(codecs.open("windows.txt"))
+print open("windows.txt", "U").readline(2), re.sub(r"\A\i(?i)", r"\d\\d", "It"), re.sub("a", lambda m: u"b".encode(), "ca")
+print pickle.loads(pickle.dumps(functools.partial(re.sub, r"\d", "0")))("b2")
+
+index = numpy.array([("cat", 1, 2)], [("name", "S4"), ("x", "i4"), ("y", "i4")])
+index.tofile("index.bin")
+print numpy.fromfile("index.bin", index.dtype).tolist(), numpy.array([u"猫"]).view("<i4").tolist()
