@@ -38,6 +38,11 @@ def _divides_statistics() -> bool:
     return eras.of_caller().chainer >= (2, 1)
 
 
+def _pads_width_alone() -> bool:
+    """Before 5, a layer's `pad_w` was ignored unless it had a `pad_h` too."""
+    return eras.of_caller().chainer >= (5, 0)
+
+
 def patches() -> list[Patch]:
     draws = wrap(f"{_MODULE}:CaffeFunction.__init__", _drawing_initial_weights)
     statistics = edit(
@@ -46,7 +51,11 @@ def patches() -> list[Patch]:
         "if len(blobs) >= 3 and _divides_statistics():",
         _divides_statistics,
     )
+    padding = edit(
+        f"{_MODULE}:_get_pad", "or param.pad_w > 0", "or (param.pad_w > 0 and _pads_width_alone())", _pads_width_alone
+    )
     return [
+        Patch("old-chainer-caffe-padding", script.before(5), [padding]),
         Patch("old-chainer-caffe-draws", script.before(3, 2), [draws]),
         Patch("old-chainer-caffe-statistics", script.before(2, 1), [statistics]),
         Patch("old-chainer-caffe-available", script.before(2), [add(f"{_MODULE}:available", lambda: True)]),

@@ -46,6 +46,18 @@ def _variance_in_gradient(variance: chainer.Variable, eps: float) -> chainer.Var
     return variance + (variance.array == 0).astype(variance.dtype) * eps
 
 
+def _least_distance() -> float:
+    """Return the least distance by which the gradient of `contrastive` divides."""
+    if eras.of_caller().chainer < (5, 0):
+        return 1e-8
+    return 1e-7
+
+
+def _marks_recomputation() -> bool:
+    """Before 5.3, a BatchNormalization inside `forget` updated its statistics again during the backward pass."""
+    return eras.of_caller().chainer >= (5, 3)
+
+
 def patches() -> list[Patch]:
     leaky_relu = wrap("chainer.functions.activation.leaky_relu:_LeakyReLUGrad.__init__", _passing_at_zero)
     clip = wrap("chainer.functions.math.clip:ClipGrad.__init__", _stopping_at_bounds)
@@ -55,7 +67,21 @@ def patches() -> list[Patch]:
         "_variance_in_gradient(var, self.eps)",
         _variance_in_gradient,
     )
+    contrastive = edit(
+        "chainer.functions.loss.contrastive:Contrastive.backward",
+        "else 1e-7",
+        "else _least_distance()",
+        _least_distance,
+    )
+    forget = edit(
+        "chainer.functions.util.forget:Forget.backward",
+        "'in_recomputing', True",
+        "'in_recomputing', _marks_recomputation()",
+        _marks_recomputation,
+    )
     return [
+        Patch("old-chainer-contrastive", script.before(5), [contrastive]),
+        Patch("old-chainer-forget", script.before(5, 3), [forget]),
         Patch("old-chainer-leaky-relu", script.before(5, 2), [leaky_relu]),
         Patch("old-chainer-clip", script.before(6), [clip]),
         Patch("old-chainer-layer-normalization", script.before(5), [normalization]),
