@@ -20,7 +20,7 @@ from unittest import mock
 import numpy
 
 from . import indexing, nesting, operations
-from .code_lines import current_line, is_model_file
+from .code_lines import CodeLine, choices_by_current_value, current_line, is_model_file
 from .graph import ExportProblem, NamedArray, OnnxGraph
 
 # NumPy writes these functions in terms of operations that are recorded, or uses only their argument's shape.
@@ -40,8 +40,6 @@ _BUFFERS = ("empty", "full", "ones", "zeros")
 
 # A line that only checks or shows a value has no effect on the model's outputs.
 _HARMLESS = re.compile(r"(assert|raise|print|logging|logger|warnings)\b")
-_RAISES = re.compile(r"if\b.*: *raise\b")
-_CONDITION = re.compile(r"\b(if|elif|while)\b")
 
 
 def trace(graph: OnnxGraph, array: Any, name: str) -> TracedArray:
@@ -142,7 +140,7 @@ def _call(name: str, function: Callable[..., Any], /, *arguments: Any, **options
         # Functions such as `putmask` and `sort` change their first argument.
         _record_change(graph, arguments[0], graph.unsupported(f"numpy.{name}", sources))
     if name in _GIVING_PYTHON_VALUES and not _is_array(result):
-        _note_decision(graph)
+        _note_decision(graph, current_line())
     if name in operations.BY_NAME and _is_array(result):
         recorded = operations.BY_NAME[name](graph, numpy.asanyarray(result), *arguments, **options)
         if recorded is not None:
@@ -175,10 +173,9 @@ def _without_equivalent(graph: OnnxGraph, what: str, sources: list[TracedArray],
     return nesting.replace(result, mark)
 
 
-def _note_decision(graph: OnnxGraph) -> None:
-    line = current_line()
+def _note_decision(graph: OnnxGraph, line: CodeLine) -> None:
     branch = line.branch()
-    only_raises = _RAISES.match(line.text()) or any(statement.startswith("raise") for statement in branch)
+    only_raises = any(statement.startswith("raise") for statement in branch)
     only_shows = bool(branch) and all(map(_HARMLESS.match, branch))
     if not (_HARMLESS.match(line.text()) or only_raises or only_shows):
         message = "Python code acts on values that come from the input, and ONNX would repeat this one outcome"
@@ -319,8 +316,9 @@ class TracedArray(NamedArray):
 
     def __float__(self) -> float:
         # A float that goes on into the model is found later, because the graph then changes with the input.
-        if _CONDITION.search(current_line().text()):
-            self._note_decision()
+        if self.graph is not None:
+            for line in choices_by_current_value():
+                _note_decision(self.graph, line)
         return float(plain(self))
 
     def item(self, *index: Any) -> Any:
@@ -345,4 +343,4 @@ class TracedArray(NamedArray):
     def _note_decision(self) -> None:
         """Note that Python reads this array's values. The graph would hold only what Python then did this time."""
         if self.graph is not None:
-            _note_decision(self.graph)
+            _note_decision(self.graph, current_line())

@@ -102,7 +102,7 @@ def changing_constants(one: OnnxGraph, other: OnnxGraph) -> list[ExportProblem]:
         for node, position, second in _constant_pairs(one, other):
             if not _are_close(one.constants[node.proto.input[position]], second):
                 message = (
-                    f"{node.origin.function} uses values that are random, "
+                    f"{node.origin.function} uses values that are random, or kept from an earlier call, "
                     "or that were computed from the input in a way that can't be followed"
                 )
                 problems.append(ExportProblem(node.origin.line, message))

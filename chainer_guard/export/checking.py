@@ -82,6 +82,13 @@ def difference(name: str, found: numpy.ndarray, expected: numpy.ndarray) -> Outp
     return OutputDifference(name, math.inf if math.isnan(largest) else largest, scale)
 
 
+def are_same(outputs: Arrays, others: Arrays) -> bool:
+    """Return whether two runs have given the same outputs, within the tolerance."""
+    if outputs.keys() != others.keys():
+        return False
+    return all(difference(name, outputs[name], others[name]).share <= TOLERANCE for name in outputs)
+
+
 def first_to_differ(recording: Recording) -> NodeOrigin | None:
     """Return the first function whose result in onnxruntime isn't Chainer's. The recording must have its values."""
     graph = recording.graph

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 import functools
 import itertools
 import linecache
@@ -9,12 +10,16 @@ import os
 import re
 import sys
 from types import FrameType
-from typing import NamedTuple
+from typing import Iterator, NamedTuple
 
 from ..core.source import ownership
 from ..core.system.line_names import line_name
 
 _REFERENCE_MODELS = os.path.join(os.path.dirname(os.path.dirname(__file__)), "models", "")
+_CHOICE = re.compile(r"\b(if|elif|while)\b|(?<![\w.])(min|max)\(")
+_ASSIGNMENT = re.compile(r"([\w., ]+?)\s*[-+*/]?=(?!=)")
+_ONE_LINE_IF = re.compile(r"\s*if\b(?:\[[^]]*]|[^:#[])*:\s*([^\s#].*)")
+_NAME = re.compile(r"[\w.]+")
 
 
 class CodeLine(NamedTuple):
@@ -32,11 +37,14 @@ class CodeLine(NamedTuple):
     def branch(self) -> list[str]:
         """Return the first line of each statement that this line's `if` governs, followed by any `else` or `elif`."""
         head, *rest = linecache.getlines(self.file)[self.number - 1 :] or [""]
-        if not re.match(r"\s*if\b.*:\s*(#.*)?$", head):
+        one_line = _ONE_LINE_IF.match(head)
+        if not one_line and not re.match(r"\s*if\b.*:\s*(#.*)?$", head):
             return []
         code = [line for line in rest if line.strip() and not line.lstrip().startswith("#")]
         block = list(itertools.takewhile(lambda line: _indent(line) > _indent(head), code))
         statements = [line.strip() for line in block if _indent(line) == _indent(block[0]) and line.strip() != ")"]
+        if one_line and not block:
+            statements = [statement.strip() for statement in one_line[1].split(";")]
         following = [line.strip() for line in code[len(block) :][:1] if _indent(line) == _indent(head)]
         return statements + [line for line in following if re.match(r"el(se|if)\b", line)]
 
@@ -53,9 +61,46 @@ def is_model_file(file: str) -> bool:
 
 def current_line() -> CodeLine:
     """Return the innermost line of the user's code that is running."""
+    for frame in _model_frames():
+        return CodeLine(frame.f_code.co_filename, frame.f_lineno)
+    return CodeLine("<unknown>", 0)
+
+
+def choices_by_current_value() -> Iterator[CodeLine]:
+    """Yield the lines that choose something by the number that the running line computes.
+
+        peak = float(x.max())
+        scale = peak / 2
+        if 1 < scale < 128:      # This line is yielded.
+
+    A plain float can't be traced, so the text is read instead. It is followed through assignments and `return`.
+    """
+    for frame in _model_frames():
+        holders: set[str] = set()
+        is_returned = False
+        for line in _rest_of_function(frame):
+            code = line.text().partition("#")[0]
+            if line.number != frame.f_lineno and holders.isdisjoint(_NAME.findall(code)):
+                continue
+            if _CHOICE.search(code):
+                yield line
+            if assignment := _ASSIGNMENT.match(code):
+                holders.update(_NAME.findall(assignment[1]))
+            is_returned |= code.startswith("return ")
+        if not is_returned:
+            return
+
+
+def _rest_of_function(frame: FrameType) -> Iterator[CodeLine]:
+    last = max(number or 0 for _, number in dis.findlinestarts(frame.f_code))
+    for number in range(frame.f_lineno, last + 1):
+        yield CodeLine(frame.f_code.co_filename, number)
+
+
+def _model_frames() -> Iterator[FrameType]:
+    """Yield the frames of the user's code, innermost first."""
     frame: FrameType | None = sys._getframe()
     while frame is not None:
         if is_model_file(frame.f_code.co_filename):
-            return CodeLine(frame.f_code.co_filename, frame.f_lineno)
+            yield frame
         frame = frame.f_back
-    return CodeLine("<unknown>", 0)

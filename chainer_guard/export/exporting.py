@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import pickle
+import random
 import textwrap
 from pathlib import Path
 from typing import Any, Callable, Mapping, Sequence
@@ -70,7 +72,15 @@ class _Exporter:
     def convert(self) -> tuple[OnnxRunner, OutputDifference]:
         """Return the checked graph, and how far it is from Chainer on the script's input."""
         expected = self._predict()
+        if expected is not None:
+            recurrence.refuse_counters(self._model)
+        random_state = _random_state()
         real = self._record(self._inputs)
+        if _random_state() != random_state:
+            self.notes.append(
+                "WARNING: the model draws random numbers even in test mode. They changed nothing in the trial runs. "
+                "If they sometimes do, as when a layer is skipped by chance, the export leaves that out."
+            )
         if expected is None:
             expected = real.outputs
         if self._expose_state(expected):
@@ -107,7 +117,7 @@ class _Exporter:
             used_in_script = used
             outputs, used = self._run_plainly()
             is_random = bool(used - {"BatchNormalization"})
-            if used != used_in_script or not (is_random or _are_same(outputs, as_in_script)):
+            if used != used_in_script or not (is_random or checking.are_same(outputs, as_in_script)):
                 self.notes.append(
                     "WARNING: the script calls the model in training mode. The export is in test mode, with dropout "
                     "off and batch normalisation on its stored averages, so its results differ from the script's."
@@ -286,10 +296,8 @@ class _Exporter:
             )
 
 
-def _are_same(outputs: Arrays, others: Arrays) -> bool:
-    if outputs.keys() != others.keys():
-        return False
-    return all(checking.difference(name, outputs[name], others[name]).share <= TOLERANCE for name in outputs)
+def _random_state() -> bytes:
+    return pickle.dumps([random.getstate(), numpy.random.get_state()])
 
 
 def _unused_parts(model: chainer.Link, uses: Mapping[int, int]) -> list[str]:

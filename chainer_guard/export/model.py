@@ -17,6 +17,7 @@ from .graph import Arrays
 # The attributes in which Chainer lists a link's parts.
 _REGISTRIES = ("_children", "_layers", "_params", "_persistent")
 NEXT_STATE = "next."
+NUMBERS = (int, float, numpy.integer, numpy.floating)
 
 
 class StateAttribute(NamedTuple):
@@ -59,6 +60,8 @@ class ModelFunction:
         self.inputs = {name: _to_array(given[path]).copy() for path, name in self._names.items()}
         # The attributes to which the last call gave new arrays.
         self.written: list[StateAttribute] = []
+        # The attributes to which it gave other plain numbers, such as a counter of steps.
+        self.counted: list[StateAttribute] = []
         # If the call gives only its loss, the class scores that went into that loss are the outputs.
         self.returns_loss = False
 
@@ -111,6 +114,7 @@ class ModelFunction:
             yield
         finally:
             self.written = [attribute for each in saved for attribute in each.written()]
+            self.counted = [attribute for each in saved for attribute in each.counted()]
             for each in saved:
                 each.restore()
 
@@ -141,6 +145,12 @@ class _SavedLink:
             is_new = any(is_input(leaf) and leaf is not old.get(path) for path, leaf in nesting.leaves(after).items())
             if is_new and attribute not in self._link._persistent:
                 yield StateAttribute(self._link, attribute, name, before, after)
+
+    def counted(self) -> Iterator[StateAttribute]:
+        for attribute, before in self._attributes.items():
+            after = vars(self._link).get(attribute)
+            if isinstance(after, NUMBERS) and not (isinstance(before, NUMBERS) and before == after):
+                yield StateAttribute(self._link, attribute, f"{self._prefix}.{attribute}", before, after)
 
     def restore(self) -> None:
         for each in list(self.written()):

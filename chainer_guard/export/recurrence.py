@@ -11,9 +11,51 @@ from typing import Sequence
 
 import numpy
 
+from .._errors import GuardError
 from . import arrays, checking, tracing
 from .graph import Arrays
-from .model import NEXT_STATE, ModelFunction, StateAttribute, arrays_in
+from .model import NEXT_STATE, NUMBERS, ModelFunction, StateAttribute, arrays_in
+
+# A counter is tried with the values that it has after this many calls. A schedule may begin to act only late.
+_LATER_CALLS = (2, 3, 1001, 1000001)
+
+
+def refuse_counters(model: ModelFunction) -> None:
+    """Raise GuardError if the outputs depend on a plain number that each call changes, as with `self.t += 1`.
+
+    The model must just have been called. A counter that only serves a log is harmless.
+    """
+    counted = model.counted
+    written = model.written
+
+    def outputs_with(numbers: list[StateAttribute]) -> Arrays:
+        outputs = model({name: array.copy() for name, array in model.inputs.items()}, [*written, *numbers])
+        return {name: array for name, array in outputs.items() if not name.startswith(NEXT_STATE)}
+
+    if not counted:
+        return
+    expected = outputs_with([])
+    if not checking.are_same(outputs_with([]), expected):
+        return  # The model is random, or has a state elsewhere. The comparison of its graphs names that line.
+    for counter in counted:
+        for value in _later_values(counter):
+            try:
+                outputs = outputs_with([counter._replace(after=value)])
+            except Exception:  # The model refuses such a value, so there is nothing to compare.
+                continue
+            if not checking.are_same(outputs, expected):
+                raise GuardError(
+                    f"{model.call.name} can't be exported: each call changes the plain number "
+                    f"{type(counter.link).__name__}.{counter.attribute}, and the result depends on it. ONNX would "
+                    "keep one value for ever. Pass that number to the call as an array, or keep it in a Variable."
+                )
+
+
+def _later_values(counter: StateAttribute) -> list[object]:
+    if not isinstance(counter.before, NUMBERS) or isinstance(counter.after, bool):
+        return [counter.after]
+    step = counter.after - counter.before
+    return [counter.after, *(counter.before + step * calls for calls in _LATER_CALLS)]
 
 
 def find_state(model: ModelFunction) -> tuple[list[StateAttribute], bool]:
@@ -52,6 +94,12 @@ class RecurrentStep:
         self.inputs = {**model.inputs, **self._first_state}
         # `L.GRU` without a state leaves out its recurrent biases too, so zeros don't give its first step.
         from_zeros = model({name: array.copy() for name, array in self.inputs.items()}, state)
+        known = {NEXT_STATE + name for name in self._first_state}
+        if added := [name for name in from_zeros if name.startswith(NEXT_STATE) and name not in known]:
+            raise GuardError(
+                f"{model.call.name} can't be exported: its state grows with each call ({added[0]} is new), and ONNX "
+                "has a fixed set of inputs. Export a call that is given the whole sequence."
+            )
         differences = [checking.difference(name, from_zeros[name], array) for name, array in first_outputs.items()]
         self._first_step_differs = any(each.share > checking.TOLERANCE for each in differences)
 

@@ -172,6 +172,9 @@ def unexportable(x):
     h = F.tanh(x)
     print(float(h.data.max()), F.batch_inv(h))  # No output needs these.
     assert not np.isnan(h.data).any()
+    peak = float(h.data.max())
+    if peak > 2:
+        print("This only shows", peak)
     volume = F.batch_det(h)  # BatchDet
     middle = Median()(h)  # Median
     if h.data.max() > 5:  # Python code acts on
@@ -240,6 +243,23 @@ def branches_on_a_float(x):
     return F.tanh(x)
 
 
+def peak_of(x):
+    return float(x.max())
+
+
+def has_a_narrow_case_on_a_later_line(x):
+    half = peak_of(x) / 2
+    y = F.tanh(x)
+    if 1 < half <= 128:
+        y = y / 255
+    return y
+
+
+def limits_a_huge_norm(x):
+    norm = float((x * x).sum())
+    return F.tanh(x) * min(1.0, 1e30 / (norm + 1))
+
+
 def branches_after_a_message(x):
     if x.max() > 1:
         print("This must be an image of bytes.")
@@ -270,6 +290,8 @@ def changes_a_reshaped_view(x):
     "model",
     [
         branches_on_a_float,
+        has_a_narrow_case_on_a_later_line,
+        limits_a_huge_norm,
         branches_after_a_message,
         divides_by_a_float,
         has_a_case_for_zeros,
@@ -281,3 +303,39 @@ def test_a_step_that_only_other_values_need_is_not_left_out(model, path):
     with pytest.raises(GuardError, match=r"can't be exported:\n  test_models.py:\d+"):
         export(model, path, np.random.rand(2, 3).astype("f"))
     assert not path.exists()
+
+
+class Counting(chainer.Chain):
+    def __init__(self, finish):
+        super().__init__(layer=L.Linear(3, 3))
+        self.finish = finish
+        self.calls = 0
+        self.history = []
+
+    def step(self, x):
+        self.calls += 1
+        return self.finish(self, self.layer(x))
+
+
+def averages_its_history(model, h):
+    model.history.append(h)
+    return sum(model.history) / len(model.history)
+
+
+@pytest.mark.parametrize(
+    ("finish", "reason"),
+    [
+        (lambda model, h: h / model.calls, "plain number Counting.calls"),
+        (lambda model, h: h * 2 if model.calls > 500 else h, "plain number Counting.calls"),
+        (averages_its_history, "state grows with each call"),
+    ],
+)
+def test_a_state_that_onnx_cannot_carry_is_refused(finish, reason, path):
+    with pytest.raises(GuardError, match=reason):
+        export(Counting(finish).step, path, floats(2, 3))
+
+
+def test_a_counter_that_changes_no_result_is_harmless_and_a_rare_draw_is_named(path):
+    model = Counting(lambda _, h: h * 2 if np.random.rand() < 1e-12 else h)
+    assert "draws random numbers" in export(model.step, path, floats(2, 3))
+    assert model.calls == 0
