@@ -16,7 +16,7 @@ from ..reporting import say_at_line
 from . import arrays, devices, residence
 
 # The functions that return a scalar in NumPy.
-_REDUCTIONS = frozenset(
+REDUCTIONS = frozenset(
     {"all", "amax", "amin", "any", "argmax", "argmin", "average", "det", "dot", "einsum", "inner", "max", "mean", "min"}
     | {"nanmax", "nanmean", "nanmin", "nansum", "norm", "prod", "std", "sum", "trace", "var", "vdot"}
 )
@@ -33,7 +33,7 @@ class _StandIn(ModuleType):
     def __getattr__(self, name: str) -> Any:
         member = self._from_numpy(name)
         if callable(member) and not isinstance(member, type):
-            member = GpuFunction(member, has_array_result=name in _REDUCTIONS)
+            member = GpuFunction(member, has_array_result=name in REDUCTIONS)
         setattr(self, name, member)
         return member
 

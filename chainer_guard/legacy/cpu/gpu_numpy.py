@@ -25,11 +25,15 @@ from . import arrays, cupy, residence
 
 
 class _NumpyOnGpu(ModuleType):
-    """One of NumPy's modules, with the given members in place of its own."""
+    """One of NumPy's modules, with the given members in place of its own.
 
-    def __init__(self, module: ModuleType, /, **members: object) -> None:
+    What only CuPy has, such as `xp.cuda`, comes from `stand_in`.
+    """
+
+    def __init__(self, module: ModuleType, stand_in: ModuleType, /, **members: object) -> None:
         super().__init__(module.__name__)
         self._module = module
+        self._stand_in = stand_in
         vars(self).update(members)
 
     def __getattr__(self, name: str) -> Any:
@@ -37,13 +41,15 @@ class _NumpyOnGpu(ModuleType):
         removed = table.find(f"{self.__name__}.{name}")
         if not is_of_today and removed and removed.kind is rows.Kind.NAME and removed.source and removed.applies():
             member = rows.load(removed.source)
+        elif name not in vars(self._module) and name in vars(self._stand_in):
+            return vars(self._stand_in)[name]
         else:
             member = getattr(self._module, name)
         if isinstance(member, type) or not callable(member):
             return member
         if not is_of_today and name in lenient.CALLS:
             member = lenient.function(member, name)
-        return cupy.GpuFunction(member)
+        return cupy.GpuFunction(member, has_array_result=name in cupy.REDUCTIONS)
 
     def __eq__(self, other: object) -> bool:
         return identity(other) is self._module
@@ -58,10 +64,15 @@ def _wrapped(functions: dict[str, Any]) -> dict[str, object]:
 
 _XP = _NumpyOnGpu(
     numpy,
+    cupy.cupy,
     asarray=cupy.asarray,
     asanyarray=cupy.asarray,
     asnumpy=arrays.copy_to_host,
-    random=_NumpyOnGpu(numpy.random, seed=cupy.seed, **_wrapped(cupy.DRAWS)),
+    fft=_NumpyOnGpu(numpy.fft, cupy.cupy.fft),
+    linalg=_NumpyOnGpu(numpy.linalg, cupy.cupy.linalg),
+    random=_NumpyOnGpu(
+        numpy.random, cupy.cupy.random, RandomState=cupy.RandomState, seed=cupy.seed, **_wrapped(cupy.DRAWS)
+    ),
     **_wrapped(cupy.LIKE),
 )
 

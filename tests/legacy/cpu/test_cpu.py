@@ -98,6 +98,14 @@ for module in (lazy.xp, output.xp, chainer.cuda.get_array_module(a), chainer.get
     fill(module, filled)
     assert module is np and module == np and not filled.any() and load(module, batch) is not batch
     assert module.float is float and module.zeros(2.0).shape == (2,)
+def use_what_only_cupy_has(xp):
+    xp.cuda.Stream.null.synchronize()
+    xp.ElementwiseKernel("T x", "T y", "y = x", "unused")
+    counts = xp.zeros(2, "f")
+    xp.scatter_add(counts, [0, 0], 1)
+    assert chainer.Variable(xp.sum(counts)).array == chainer.Variable(xp.linalg.norm(counts)).array == 2
+    assert xp.random.RandomState(0).normal(size=2, dtype="f").dtype == "f"
+use_what_only_cupy_has(lazy.xp)
 fill(np, filled)
 assert filled.all() and load(chainer.cuda.get_array_module(batch), batch) is batch
 assert lazy.to_cpu().xp.asarray(batch) is batch and xp.asarray(lazy.W.data) is not lazy.W.data
