@@ -18,6 +18,7 @@ _OF_THE_MOMENT = re.compile(
     r"|/proc/|\$\{?([$!]|HOST|SECONDS|SLURM|PBS|CUDA)"
 )
 _LOG = re.compile(r"(?<![a-z])(logs?|logfile|pid)(?![a-z])|\.(out|err)$", re.IGNORECASE)
+_READERS = ("awk", "cat", "cut", "grep", "head", "sed", "shuf", "sort", "tail", "tr", "uniq")
 _ASSIGNMENT = re.compile(r"(\w+)=(.*)", re.DOTALL)
 _SUBSTITUTION = re.compile(r"\$\{?(\w+)\}?|\$\(.*\)|`.*`")
 
@@ -31,7 +32,7 @@ class FileUses(NamedTuple):
     """The replaced ones that may hold other text each time: logs, and those such as `nvidia-smi > gpu.txt`."""
     appended: list[str]
     edited: list[str]
-    """Those that it changes in place, as with `sed -i`."""
+    """Those that it changes in place, as with `sed -i`, or reads and then writes, as with a counter."""
 
 
 def file_uses(script: Path) -> FileUses:
@@ -58,6 +59,7 @@ def matches(path: str, patterns: Iterable[str]) -> bool:
 def _uses_by_word(commands: list[ShellCommand]) -> FileUses:
     uses = FileUses([], [], [], [])
     named: set[str] = set()
+    read: set[str] = set()
     is_of_the_moment = False
     for command in commands:
         program, *arguments = command.words or [""]
@@ -74,9 +76,14 @@ def _uses_by_word(commands: list[ShellCommand]) -> FileUses:
             written += operands
         elif program != "rm":
             inputs = [name for operator, name in command.redirections if operator == "<"]
-            named.update(re.split(r"[\s()<`]", " ".join(command.words + inputs)))
+            names = re.split(r"[\s()<`]", " ".join(command.words + inputs))
+            named.update(names)
+            is_reader = program in _READERS or re.search(r"(\$\(|`) *(cat |<)", " ".join(command.words))
+            read.update(names if is_reader else inputs)
         if program in ("sed", "perl") and any(re.match(r"-[a-zE]*i|--in-place", word) for word in arguments):
             uses.edited.extend(operands[1:])
+        targets = written + operands[-1:] if program == "mv" else written
+        uses.edited.extend(name for name in targets if name in read and name not in uses.replaced)
         replaced = [name for name in written if name not in named]
         uses.replaced.extend(replaced)
         uses.notes.extend(name for name in replaced if is_of_the_moment or _LOG.search(name))

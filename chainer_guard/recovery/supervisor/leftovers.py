@@ -9,7 +9,7 @@ all such commands: a job that has come back to where it was interrupted must hav
 folder is listed before it runs again, and compared when it reaches its last child.
 
 Nothing marks how far the job had got after that child. So those commands are judged at the job's end, by two signs: a
-file has been given its last lines once more, or an edit in place has had another result.
+file has been given its last lines once more, or an edit in place, such as a counter's, has had another result.
 """
 
 from __future__ import annotations
@@ -48,6 +48,7 @@ _REPEATED = "repeated lines in"
 _TIME = re.compile(
     rb"(\b[A-Z][a-z]{2} [A-Z][a-z]{2} +\d+ |\d{4}-\d\d-\d\d[ T])?\d\d?:\d\d:\d\d([.,]\d+)?"
     rb"|(?<![\d.])[\d.]+ ?(m?s|secs?|seconds|min|it/s)\b|(?i:time|elapsed|took)\W{1,4}[\d.]+"
+    rb"|(?<![\d.])(1\d{9}\.\d+|20\d{6}[-_T]\d{4,6})"  # As from `time.time()`, and "20170131_1205".
 )
 _FORMATS_WITH_TIMES = (".bz2", ".eps", ".gz", ".mat", ".pdf", ".svg", ".tar", ".tgz", ".xz", ".zip")
 
