@@ -12,7 +12,6 @@ It never loads a sample for that purpose.
 from __future__ import annotations
 
 import collections
-import dis
 import functools
 import itertools
 import operator
@@ -27,7 +26,8 @@ from ..recovery.state.digests import digest_of
 from ..recovery.state.kinds import is_users, rules_for
 from ..recovery.state.members import cells_of, own_dict
 from ..recovery.state.references import References
-from ..recovery.state.variables import inner_code, is_read_later, variables_of
+from ..recovery.state.variables import is_read_later, variables_of
+from .lines import LinesByName
 from .order import Dataset, Span
 from .seeding import DrawDetector
 
@@ -36,6 +36,7 @@ _LOOKS_AT_VALUES = 16
 _ITEMS_READ = 16
 _NUMBERS = (int, float, numpy.number)
 _SEQUENCES = (list, collections.deque)
+_KEYS = (int, str, tuple, numpy.int32, numpy.int64, numpy.str_)
 _GetNamespace = Callable[[], Mapping[str, Any]]
 _Reader = Callable[[Any], object]
 
@@ -104,16 +105,22 @@ class _CarriedValues:
 
     Examples are `self.calls += 1`, `next(self.angles)` and `self.pool.pop()`. A value matters only if some line makes
     use of it, other than to update it. That leaves out a mere statistic, and the key of a cache. It must also change
-    twice, since a size that is found lazily changes once.
+    twice, since a size that is found lazily changes once. Scratch items and a cache's order of use don't matter either.
     """
 
     def __init__(self, references: References, samples: int | None) -> None:
-        uses = _LinesByName(references)
+        uses = LinesByName(references)
         self._places: list[tuple[str, Callable[[], object]]] = []
         for get_namespace in _namespaces(references):
-            for name, value in list(get_namespace().items()):
-                if (reader := _reader_for(name, value, uses, samples)) is not None:
-                    self._places.append((name, functools.partial(_read_place, get_namespace, name, reader)))
+            variables = dict(get_namespace())
+            dictionaries = [(value, len(value)) for value in variables.values() if type(value) is dict]
+            for name, value in variables.items():
+                reader = _reader_for(name, value, uses, samples)
+                if reader is None:
+                    continue
+                if isinstance(value, _SEQUENCES) and uses.is_only_kept_in_order(name):
+                    reader = functools.partial(_unless_keys_of_a_cache, dictionaries, reader, reader(value))
+                self._places.append((name, functools.partial(_read_place, get_namespace, name, reader)))
         self._readings = self._read()
         self._changed: set[int] = set()
         self._looks_left = _LOOKS_AT_VALUES
@@ -158,7 +165,18 @@ def _read_place(get_namespace: _GetNamespace, name: str, reader: _Reader) -> obj
     return reader(get_namespace().get(name))
 
 
-def _reader_for(name: str, value: Any, uses: _LinesByName, samples: int | None) -> _Reader | None:
+def _unless_keys_of_a_cache(
+    dictionaries: list[tuple[dict[Any, Any], int]], read: _Reader, first_reading: object, items: Any
+) -> object:
+    """Read a list, unless it holds just the keys of a dictionary that has grown: it then says what to evict next."""
+    if isinstance(items, _SEQUENCES) and all(type(item) in _KEYS for item in items):
+        for dictionary, first_length in dictionaries:
+            if len(items) == len(dictionary) > first_length and all(item in dictionary for item in items):
+                return first_reading
+    return read(items)
+
+
+def _reader_for(name: str, value: Any, uses: LinesByName, samples: int | None) -> _Reader | None:
     """Return the function that shows a change in this value, or None if no change in it would matter."""
     if isinstance(value, _NUMBERS) or (type(value) is numpy.ndarray and not _holds_samples(value)):
         return digest_of if uses.is_counted_and_read(name) else None
@@ -166,12 +184,13 @@ def _reader_for(name: str, value: Any, uses: _LinesByName, samples: int | None) 
         return _position_of
     if not uses.is_consulted(name):
         return None
+    scratch = uses.scratch_keys(name)
     if isinstance(value, dict):  # A new key is an entry in a cache.
         keys = [key for key, item in itertools.islice(dict.items(value), _ITEMS_READ) if isinstance(item, _NUMBERS)]
-        return _ChangesInPlace(functools.partial(_items_under, keys))
+        return _ChangesInPlace(functools.partial(_items_under, [key for key in keys if key not in scratch]))
     if isinstance(value, _SEQUENCES):
         is_cache = len(value) == samples or any(item is None for item in itertools.islice(value, _ITEMS_READ))
-        reader: _Reader = operator.length_hint if is_cache else _first_items
+        reader: _Reader = operator.length_hint if is_cache else functools.partial(_first_items, scratch)
         return reader if uses.is_counted_and_read(name) else _ChangesInPlace(reader)
     return None
 
@@ -198,10 +217,11 @@ def _items_under(keys: list[Any], mapping: Any) -> object:
     return [_mark_of(dict.get(mapping, key)) for key in keys] if isinstance(mapping, dict) else None
 
 
-def _first_items(items: Any) -> object:
+def _first_items(scratch: set[object], items: Any) -> object:
     if not isinstance(items, _SEQUENCES):
         return None
-    return len(items), list(map(_mark_of, itertools.islice(items, _ITEMS_READ)))
+    first = enumerate(itertools.islice(items, _ITEMS_READ))
+    return len(items), [_mark_of(item) for index, item in first if index not in scratch]
 
 
 def _mark_of(item: Any) -> object:
@@ -225,42 +245,6 @@ def _position_of(stream: Any) -> object:
             needed = [value for name, value in variables_of(frame).items() if is_read_later(frame, name)]
             position += [frame.f_lasti, *map(_mark_of, needed)]
     return position
-
-
-class _LinesByName:
-    """The lines of the user's code that read and that set each variable or attribute."""
-
-    def __init__(self, references: References) -> None:
-        self._reads: dict[str, set[tuple[str, int]]] = collections.defaultdict(set)
-        self._writes: dict[str, set[tuple[str, int]]] = collections.defaultdict(set)
-        self._adding: set[tuple[str, int]] = set()
-        """The lines that put something into a container."""
-        for code, _ in references.code.values():
-            if code.co_name != "__init__":
-                self._add(code)
-
-    def is_counted_and_read(self, name: str) -> bool:
-        reads = self._reads.get(name, set())
-        writes = self._writes.get(name, set())
-        return bool(reads & writes) and bool(reads - writes)
-
-    def is_consulted(self, name: str) -> bool:
-        return bool(self._reads.get(name, set()) - self._adding)
-
-    def _add(self, code: types.CodeType) -> None:
-        lines = dict(dis.findlinestarts(code))
-        line = 0
-        for instruction in dis.get_instructions(code):
-            line = lines.get(instruction.offset) or line
-            place = code.co_filename, line
-            if instruction.opname == "STORE_SUBSCR" or instruction.argval in ("append", "extend"):
-                self._adding.add(place)
-            elif instruction.opname in ("LOAD_ATTR", "LOAD_GLOBAL", "LOAD_DEREF"):
-                self._reads[instruction.argval].add(place)
-            elif instruction.opname in ("STORE_ATTR", "STORE_GLOBAL", "STORE_DEREF"):
-                self._writes[instruction.argval].add(place)
-        for inner in inner_code(code):
-            self._add(inner)
 
 
 def _holds_samples(value: Any) -> bool:

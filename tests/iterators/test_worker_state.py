@@ -20,6 +20,7 @@ class Rows:
         self.recent = []
         self.loaded = []
         self.slots = [None] * 20
+        self.settings = {"scale": 1.0, "seen": 0}
         self.load = load
 
     def __len__(self):
@@ -96,6 +97,37 @@ def log_and_fill_slots(dataset, index):
     return dataset.slots[index]
 
 
+def evict_oldest(dataset, index):
+    if index in dataset.cache:
+        dataset.recent.remove(index)
+    dataset.cache[index] = dataset.rows[index] * 2
+    dataset.recent.append(index)
+    if len(dataset.recent) > 3:
+        oldest = dataset.recent.pop(0)
+        del dataset.cache[oldest]
+    return dataset.cache[index]
+
+
+def use_scratch_items(dataset, index):
+    dataset.settings["scale"] = np.random.rand()
+    dataset.pool[0] = np.random.rand()
+    return dataset.rows[index] * dataset.settings["scale"] + dataset.pool[0]
+
+
+def use_the_last_scale(dataset, index):
+    sample = dataset.rows[index] * dataset.settings["scale"]
+    dataset.settings["scale"] = np.random.rand()
+    return sample
+
+
+def print_progress(dataset, index):
+    dataset.settings["seen"] += 1
+    dataset.loaded.append(index)
+    if dataset.settings["seen"] % 1000 == 0:
+        print(dataset.settings["seen"], np.mean(dataset.loaded))
+    return dataset.rows[index]
+
+
 @pytest.mark.filterwarnings("ignore:.*multi-threaded")
 @pytest.mark.parametrize(
     "load, habit",
@@ -110,6 +142,10 @@ def log_and_fill_slots(dataset, index):
         (mix_with_recent, "carry `recent` from one sample to the next"),
         (ramping(), "carry `ramp` from one sample to the next"),
         (log_and_fill_slots, None),
+        (use_the_last_scale, "carry `settings` from one sample to the next"),
+        (evict_oldest, None),
+        (use_scratch_items, None),
+        (print_progress, None),
         (open_shard, None),
         (count_for_statistics, None),
     ],
