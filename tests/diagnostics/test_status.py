@@ -104,6 +104,12 @@ def test_several_runs_are_listed(project, capsys, name):
     assert capsys.readouterr().err.endswith("Name one:\n  a\n  b/guard\n")
 
 
+def test_a_warning_during_the_load_keeps_a_resume_from_being_verified():
+    resume = [event(2, "resume", 5), event(3, "verified", 6)]
+    warned = [event(0, "start", 0), event(1, "inexact", 5, reason="resume"), *resume]
+    assert Totals([*warned, event(4, "start", 0), *resume]).resumes == {"verified": 1, "inexact": 1, "unverified": 0}
+
+
 def test_kept_totals_equal_those_of_the_whole_journal(project):
     def assert_equal():
         kept, whole = Totals.of(paths.directory), Totals(journal.read(paths.directory))

@@ -59,6 +59,7 @@ class Totals:
         self.faults: dict[str, int] = collections.Counter()
         """How many faults there were of each kind."""
         self._is_set_up_inexact = False
+        self._is_load_inexact = False  # A load is journalled as a resume only once it is over.
         self.has_inexact_files = False
         """Whether the script's files or input may have differed at any time, with or without a resume."""
         self.resumes = {"verified": 0, "inexact": 0, "unverified": 0}
@@ -193,13 +194,17 @@ class Totals:
         if name == "inexact" and event.get("reason") in _OF_THE_SET_UP:
             is_mismatch = self._is_set_up_inexact = True
             self.has_inexact_files = True
+        if name == "inexact" and event.get("reason") == "resume" and self._verdict is None:
+            self._is_load_inexact = True
+        elif name in ("launch", "restart", "start"):
+            self._is_load_inexact = False
         if name in ("launch", "restart"):
             self._is_set_up_inexact = False
             self._verdict = None
         elif name == "start":
             self._verdict = None
         elif name == "resume" and not event.get("finished"):
-            self._verdict = "inexact" if self._is_set_up_inexact else "unverified"
+            self._verdict = "inexact" if self._is_set_up_inexact or self._is_load_inexact else "unverified"
             self.resumes[self._verdict] += 1
         elif self._verdict == "unverified" and (name == "verified" or is_mismatch):
             self.resumes["unverified"] -= 1
