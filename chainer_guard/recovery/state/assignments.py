@@ -18,7 +18,7 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any, Iterator
 
 from ...core.source.ownership import is_own_namespace
-from .kinds import MISSING, class_name, is_incidental
+from .kinds import MISSING, Unsavable, class_name, is_incidental
 from .references import References, named_in
 from .variables import inner_code, texts_in
 
@@ -35,6 +35,8 @@ class Assignments:
         self._assigned_names: set[str] = set()
         self._texts: set[str] = set()
         """The texts in the code and its globals, which are all that may name a variable of the environment."""
+        self._computes_names = False
+        """Whether the code may set a variable of the environment whose name is none of those texts."""
         self._seen_code: dict[int, tuple[CodeType, str]] = {}
 
     def watch(self, references: References) -> None:
@@ -55,6 +57,7 @@ class Assignments:
             self._first_environment = dict(os.environ)
         for code, _ in references.code.values():
             self._texts.update(texts_in(code))
+            self._computes_names |= _sets_computed_variable(code)
         for namespace in references.globals.values():
             self._texts.update(value for value in named_in(namespace, references.names).values() if type(value) is str)
 
@@ -69,7 +72,11 @@ class Assignments:
                     values[f"{owner_name} {name}"] = value
         if self._first_environment is not None:
             for name, _ in os.environ.items() ^ self._first_environment.items():
-                values[f"{_ENVIRONMENT} {name}"] = os.environ.get(name)
+                key = f"{_ENVIRONMENT} {name}"
+                if name in self._texts:
+                    values[key] = os.environ.get(name)
+                elif self._computes_names:  # Otherwise a library has set it for itself, and it may be a secret.
+                    values[key] = Unsavable("the training sets variables in os.environ under names that it computes")
         return dict(sorted(values.items()))
 
     def put(self, key: str, value: Any) -> bool:
@@ -78,6 +85,8 @@ class Assignments:
         if owner_name == _ENVIRONMENT and name in self._texts:
             _set_variable(name, value)
             return True
+        if owner_name == _ENVIRONMENT:
+            return os.environ.get(name) == value
         if owner_name in self._owners and name in self._assigned_names:
             setattr(self._owners[owner_name][0], name, value)
             return True
@@ -104,6 +113,20 @@ def _set_variable(name: str, value: str | None) -> None:
         os.environ.pop(name, None)
     else:
         os.environ[name] = value
+
+
+def _sets_computed_variable(code: CodeType) -> bool:
+    """Return whether code does more with `environ` than to read it, or to use it under a name that it spells out."""
+    instructions = [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
+    for first, second, third in zip(instructions, instructions[1:], instructions[2:]):
+        if first.argval != "environ" or not first.opname.startswith("LOAD_"):
+            continue
+        is_read = second.argval in ("copy", "get", "items", "keys") or second.opname.startswith(("COMPARE", "CONTAINS"))
+        is_spelt = second.opname == "LOAD_CONST" and third.opname.endswith("_SUBSCR")
+        is_spelt |= second.argval in ("pop", "setdefault") and third.opname == "LOAD_CONST"
+        if not (is_read or is_spelt):
+            return True
+    return any(map(_sets_computed_variable, inner_code(code)))
 
 
 def _may_be_the_scripts(value: Any) -> bool:

@@ -11,6 +11,7 @@ import chainer
 
 from . import datasets, members, unsaved
 from .data import Data
+from .handle_uses import HandleUses
 from .kinds import saves_only_itself
 from .logs import GrowingLog
 from .originals import Originals
@@ -48,6 +49,8 @@ class Setup:
         """The shapes of the parameters that had one, by their paths."""
         self.frozen: dict[str, tuple[bool, bool]] = {}
         """The `members.gradient_flags` of the parameters that need no gradient, by their paths."""
+        self.handle_uses: HandleUses | None = None
+        """It is worked out only for a training that has such handles."""
         self.presets = Presets()
         self.surveys = datasets.Surveys()
         self.graphs: list[weakref.ref[chainer.FunctionNode]] = []

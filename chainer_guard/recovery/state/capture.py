@@ -92,6 +92,7 @@ class _Capture(Encoder):
         )
 
     def run(self, roots: Roots) -> State:
+        self._roots = roots
         for name, link in roots.get("model", {}).items():
             for path, part in members.parts_of(link, child_path("model", name)):
                 self._paths.setdefault(id(part), path)

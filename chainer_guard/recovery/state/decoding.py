@@ -186,16 +186,21 @@ class Decoder(Plan):
     # What the checkpoint doesn't hold itself.
 
     def _left(self, node: Node, current: Any, path: str) -> Any:
-        self._compare_handle(node, current, path)
-        return current
+        """Return what is in this place now. Name it if the run had put another handle there.
 
-    def _compare_handle(self, node: Node, current: Any, path: str) -> None:
-        """Name a place that has another handle than the run had put there. An empty one is filled on first use."""
+        An empty place gets the run's file again, unless the script fills it on first use.
+        """
+        if "subject" not in node:
+            return current
         is_empty = current is MISSING or type(current) in (*ATOMS, NoValue)
-        if "subject" not in node or is_empty:
-            return
-        if self.setup.unsaved.digest(handles.subject_of(current)) != node["subject"]:
+        if not is_empty and self.setup.unsaved.digest(handles.subject_of(current)) != node["subject"]:
             self.inexact.append(f"{path} was replaced during the run, and can't be saved")
+        if is_empty and "opening" in node:
+            try:
+                return handles.open_again(node["opening"])
+            except (OSError, KeyError, TypeError, ValueError) as error:  # The file has gone, or holds something else.
+                self.inexact.append(f"{path} can't be opened again ({error})")
+        return current
 
     def _opaque(self, node: Node, current: Any, path: str) -> Any:
         if "made" in node and not self._is_made_again(node, current):
@@ -203,8 +208,7 @@ class Decoder(Plan):
         is_dropped = node.get("original") and self.setup.originals.get(node.get("origin", path)) is None
         if self._is_roll_back and is_dropped and (not is_incidental(current) or handles.has_subject(current)):
             self.inexact.append(f"{path} can't be saved, and has been replaced since")
-        self._compare_handle(node, current, path)
-        return _present(current)
+        return _present(self._left(node, current, path))
 
     def _is_made_again(self, node: Node, current: Any) -> bool:
         if type(current).__name__ != node["made"]:

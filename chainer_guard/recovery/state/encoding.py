@@ -7,7 +7,9 @@ state's arrays are the live ones.
 from __future__ import annotations
 
 import collections
+import concurrent.futures
 import functools
+import threading
 import types
 import weakref
 from typing import Any, Callable
@@ -20,8 +22,9 @@ from ..checkpoint import nodes
 from ..checkpoint.nodes import OPAQUE, Node, child_path
 from ..checkpoint.state import State
 from . import caches, functions, generators, handles, members, named, open_files, reducing, sets, streams, unsaved
-from .baseline import DATASETS, REGISTERED, Setup
+from .baseline import DATASETS, REGISTERED, Roots, Setup, values_of
 from .data import DATA_ITEMS, FEW_ITEMS, Constant, guess_constant, has_compound_items
+from .handle_uses import HandleUses
 from .kinds import (
     ATOMS,
     CODE,
@@ -68,6 +71,7 @@ class Encoder:
         self.setup = setup
         self.surveying = surveying
         self.state = State({}, {})
+        self._roots: Roots = {}
         # Where each object and each array was first met, by id. An id is unique only while its object lives.
         self._paths: dict[int, str] = {}
         self._array_names: dict[int, str] = {}
@@ -264,7 +268,9 @@ class Encoder:
             return {"t": "left"}
         origin = self.setup.originals.path_of(value)
         if self.surveying and "#own" not in path:
-            if origin is None:
+            if type(value) is threading.Event:
+                self._note_event(value, origin or path, name=path.rpartition("/")[2])
+            elif origin is None:
                 self._note_opaque_original(value, path)
             return dict(OPAQUE)
         if origin is not None and origin not in self._originals_met:
@@ -321,6 +327,16 @@ class Encoder:
         if not is_harmless or caches.remembers_draws(value):
             self._to_watch[path] = value
 
+    def _note_event(self, event: threading.Event, path: str, name: str) -> None:
+        """Watch an Event that serves as a flag. One that threads only wait for is no more state than a lock."""
+        if not name.isidentifier() or self._handle_uses().may_be_polled(name):
+            self._to_watch[path] = event
+
+    def _handle_uses(self) -> HandleUses:
+        if self.setup.handle_uses is None:
+            self.setup.handle_uses = HandleUses(values_of(self._roots))
+        return self.setup.handle_uses
+
     def _note_held(self, value: Any, path: str) -> bool:
         """Have what a bound method, a partial function or a csv writer holds saved. Return whether it is one."""
         if isinstance(value, _BOUND_METHODS):
@@ -356,10 +372,15 @@ class Encoder:
         return {"t": "opaque", "made": type(value).__name__, "digest": self.setup.unsaved.digest(value)}
 
     def _new_handle(self, handle: Any, path: str) -> Node:
-        """Return the node of a handle that the run has made. A restore leaves whatever it finds in that place."""
-        node = {"t": "left"} if is_scope(path.rpartition("/")[0]) else dict(OPAQUE)
+        """Return the node of a handle that the run has made. A restore leaves any that it finds in that place."""
+        holder, _, name = path.rpartition("/")
+        node: dict[str, Any] = {"t": "left"} if is_scope(holder) else dict(OPAQUE)
+        if isinstance(handle, concurrent.futures.Future) and not self._handle_uses().reads_results:
+            return node
         if (subject := handles.subject_of(handle)) is not None:
             node["subject"] = self.setup.unsaved.digest(subject)
+        if (opening := handles.how_to_open(handle)) is not None and self._handle_uses().is_assigned_unseen(name):
+            node["opening"] = opening
         return node
 
     def _is_in_a_new_link(self, path: str) -> bool:

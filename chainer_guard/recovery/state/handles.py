@@ -5,6 +5,7 @@
 
 No checkpoint holds a handle, and a restart has the one that its own set-up made. That doesn't matter for a logger or a
 lock. But a handle from which the training gets values has a *subject*, here the file, and the two have to agree.
+Where the restart has no handle at all, a file that was open only for reading is opened again.
 """
 
 from __future__ import annotations
@@ -37,6 +38,47 @@ def subject_of(handle: Any) -> Any:
 
 def has_subject(value: Any) -> bool:
     return subject_of(value) is not None
+
+
+def how_to_open(handle: Any) -> dict[str, Any] | None:
+    """Return what `open_again` needs, or None unless this is a handle for reading a file that has a name."""
+    subject = subject_of(handle)
+    if subject is None:
+        return None
+    opening: dict[str, Any]
+    if isinstance(handle, numpy.memmap) and handle.mode == "r":
+        file, start, shape, strides = subject
+        dtype = numpy.lib.format.dtype_to_descr(handle.dtype)
+        opening = {"format": "mapped", "start": start, "shape": shape, "strides": strides, "dtype": dtype}
+    elif isinstance(handle, numpy.lib.npyio.NpzFile) and not handle.allow_pickle:  # A pickle could run code.
+        file = subject
+        opening = {"format": "npz"}
+    elif type(handle).__module__.startswith("h5py."):
+        file, name = subject
+        opening = {"format": "hdf5", "name": None if type(handle).__name__ == "File" else name}
+    else:
+        return None
+    return {**opening, "file": os.fsdecode(file)} if os.path.isfile(file) else None
+
+
+def open_again(opening: dict[str, Any]) -> Any:
+    file = opening["file"]
+    if not os.path.isfile(file):
+        raise FileNotFoundError(f"{file} is missing")
+    if opening["format"] == "npz":
+        return numpy.load(file)
+    if opening["format"] == "hdf5":
+        import h5py  # Few scripts need this slow import.
+
+        root = h5py.File(file, "r")
+        return root if opening["name"] is None else root[opening["name"]]
+    dtype = numpy.lib.format.descr_to_dtype(opening["dtype"])
+    if dtype.hasobject:
+        raise TypeError("a file can't hold objects")
+    whole = numpy.memmap(file, numpy.uint8, "r")
+    part = numpy.ndarray.__new__(numpy.memmap, opening["shape"], dtype, whole, opening["start"], opening["strides"])
+    part.__array_finalize__(whole)  # As for any other view, this passes on the file's name and mode.
+    return part
 
 
 def _mapped_part(array: Any) -> Any:

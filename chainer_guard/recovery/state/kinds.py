@@ -129,7 +129,7 @@ _HANDLES = re.compile(
     r"|cupy|cupy_backends|dbm|functools(?=\._lru)|h5py|http|logging|matplotlib|mmap|mpl_toolkits|numba|optparse|os"
     r"|multiprocessing(?!\.sharedctypes)|tensorflow|theano"
     r"|re|requests|shelve|socket|sqlite3|ssl|subprocess|tarfile|tempfile|typing|zipfile|_?pytest"
-    r"|threading(?!\.(Event|\w*Semaphore))|weakref(?!\.Weak\w+Dictionary)"
+    r"|threading(?!\.Event)|weakref(?!\.Weak\w+Dictionary)"
     r"|chainermn|chainerui|comet_ml|lmdb|mlflow|mpi4py|neptune|optuna|PIL\.\w+ImagePlugin|progressbar|psutil|pygame"
     r"|pyglet|rich|sacred|tensorboard\w*|tqdm|visdom|wandb)\b"
 )

@@ -452,7 +452,7 @@ def _check_models(saved: dict[str, Node], models: dict[str, chainer.Link]) -> No
 
 
 def _is_handle(node: Node) -> bool:
-    return kind_of(node) == "opaque" and node.keys() <= {"t", "subject"}
+    return kind_of(node) == "opaque" and node.keys() <= {"t", "subject", "opening"}
 
 
 def _may_have_changed(value: Any) -> bool:

@@ -16,6 +16,9 @@ from . import digests, streams
 from .kinds import LRU_CACHE, rules_for
 from .originals import Originals
 
+# The digest of an object that can't be looked at. Nothing shows that such an object is unchanged.
+_UNREADABLE = ""
+
 
 class UnsavedObjects:
     """The set-up's objects that can't be saved, each with the digest that it had before the first step."""
@@ -37,11 +40,11 @@ class UnsavedObjects:
         set_alarm(node, self.graph_notes, "a step backpropagates through a graph that an earlier step has kept")
 
     def changed(self) -> dict[str, str]:
-        """Return a note for each object that is no longer as the set-up made it, by path."""
+        """Return a note for each object that isn't known to be as the set-up made it, by path."""
         notes = {}
         for path, digest in self._digests.items():
             value = self._originals.get(path)
-            if value is not None and self.digest(value) != digest:
+            if value is not None and (digest == _UNREADABLE or self.digest(value) != digest):
                 notes[path] = note_for(path, value)
         return notes
 
@@ -49,8 +52,8 @@ class UnsavedObjects:
         """Return a digest that leaves out what snapshots do hold, such as a model that the object refers to."""
         try:
             return digests.read(value, is_apart=self._is_saved).digest
-        except Exception:  # An object that we can't even look at is as closed to us as native code.
-            return ""
+        except Exception:  # The object's own methods may raise anything.
+            return _UNREADABLE
 
     def _is_saved(self, value: Any) -> bool:
         return self._originals.path_of(value) is not None and rules_for(type(value)).kind not in ("opaque", "stream")
@@ -64,7 +67,9 @@ def is_fault_of_the_run(error: Exception) -> bool:
 def note_for(path: str, value: Any) -> str:
     if type(value) is LRU_CACHE:
         return f"{path} remembers random results in an lru_cache, which can't be saved as a dictionary could"
-    return f"{path} is a {type(value).__name__}, whose state can't be saved"
+    name = type(value).__name__
+    article = "an" if name.startswith(tuple("AEIO")) else "a"
+    return f"{path} is {article} {name}, whose state can't be saved"
 
 
 def announce(note: str) -> None:

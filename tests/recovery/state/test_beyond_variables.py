@@ -3,12 +3,14 @@
 import concurrent.futures
 import functools
 import os
+import queue
 import re
 import threading
 import weakref
 
 from chainer_guard.recovery.session.objects import TrainingObjects
 from chainer_guard.recovery.state.capture import capture, survey
+from chainer_guard.recovery.state.handles import subject_of
 from chainer_guard.recovery.state.restore import put_back
 from tests.recovery.state.restoring import Script
 
@@ -83,10 +85,41 @@ def test_a_handle_is_named_only_if_a_restart_has_another(tmp_path, monkeypatch, 
     Script(held={"handle": None}).load(path)
 
 
-def test_a_batch_that_is_loaded_ahead_is_named(tmp_path):
-    first = Script(held={"handle": concurrent.futures.Future()})
+def open_shard(held, handle):
+    held.shard = handle
+
+
+def open_on_first_use(held, handle):
+    if held.shard is None:
+        held.shard = handle
+
+
+@pytest.mark.parametrize("make", [mapped, lambda number: mapped(number)[:0:-2], archive, table])
+def test_a_file_in_an_empty_place_is_opened_again(tmp_path, monkeypatch, make):
+    monkeypatch.chdir(tmp_path)
+    first = Script(shard=None, step=open_shard)
+    first.v.shard = make(1)
+    opened = Script(shard=None, step=open_shard).load(first.save(tmp_path)).shard
+    assert subject_of(opened) == subject_of(first.v.shard)
+    assert list(opened) == list(first.v.shard)
+
+
+def test_a_file_that_the_script_opens_on_first_use_is_left_to_it(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    lazy = Script(shard=None, step=open_on_first_use)
+    lazy.v.shard = mapped(2)
+    assert Script(shard=None, step=open_on_first_use).load(lazy.save(tmp_path)).shard is None
+
+
+def wait_for(job):
+    job.result()
+
+
+@pytest.mark.parametrize(("step", "notes"), [(lambda job: job.result(), [REPLACED]), (wait_for, [])])
+def test_a_job_is_named_only_if_its_result_is_used(tmp_path, step, notes):
+    first = Script(held={"handle": concurrent.futures.Future()}, step=step)
     first.v.held["handle"] = concurrent.futures.Future()
-    Script(held={"handle": concurrent.futures.Future()}).load(first.save(tmp_path), notes=[REPLACED])
+    Script(held={"handle": concurrent.futures.Future()}, step=step).load(first.save(tmp_path), notes=notes)
 
 
 def test_a_copy_out_of_a_mapped_file_is_saved(tmp_path, monkeypatch):
@@ -96,16 +129,52 @@ def test_a_copy_out_of_a_mapped_file_is_saved(tmp_path, monkeypatch):
     assert Script(mean=None).load(first.save(tmp_path)).mean.tolist() == [0, 1, 2, 3]
 
 
-@pytest.mark.parametrize(
-    ("cls", "change"),
-    [(threading.Event, threading.Event.set), (weakref.WeakKeyDictionary, lambda means: means.update({Script: 1}))],
-)
-def test_standard_objects_with_contents_are_named_once_they_change(tmp_path, cls, change):
-    first = Script(value=cls())
-    Script(value=cls()).load(first.save(tmp_path))
-    change(first.v.value)
-    note = f"script/module/value is a {cls.__name__}, whose state can't be saved"
-    Script(value=cls()).load(first.save(tmp_path), notes=[note])
+def test_a_weak_dictionary_is_named_once_it_changes(tmp_path):
+    first = Script(value=weakref.WeakKeyDictionary())
+    Script(value=weakref.WeakKeyDictionary()).load(first.save(tmp_path))
+    first.v.value[Script] = 1
+    note = "script/module/value is a WeakKeyDictionary, whose state can't be saved"
+    Script(value=weakref.WeakKeyDictionary()).load(first.save(tmp_path), notes=[note])
+
+
+def test_an_event_is_named_only_if_it_serves_as_a_flag(tmp_path):
+    def start():
+        signals = {"warm": threading.Event(), "idle": threading.Event(), "slots": threading.Semaphore()}
+        return Script(step=lambda v: v.idle.wait() and v.warm.is_set(), **signals)
+
+    first = start()
+    first.v.idle.set()
+    first.v.slots.acquire()
+    start().load(first.save(tmp_path))
+    first.v.warm.set()
+    start().load(first.save(tmp_path), notes=["script/module/warm is an Event, whose state can't be saved"])
+
+
+def test_an_object_that_cannot_be_looked_at_is_not_taken_for_unchanged(tmp_path):
+    class Endless(dict):
+        def __len__(self):
+            raise NotImplementedError
+
+    jobs = queue.Queue()
+    jobs.put(Endless())
+    first = Script(jobs=jobs)
+    jobs.put(1)
+    note = "script/module/jobs is a Queue, whose state can't be saved"
+    Script(jobs=queue.Queue()).load(first.save(tmp_path), notes=[note])
+
+
+def test_a_variable_of_the_environment_that_a_library_sets_is_left_alone(tmp_path, monkeypatch):
+    def reading():
+        return os.environ.get("DEBUG")
+
+    def computing(epoch):
+        os.environ[f"DONE_{epoch}"] = "1"
+
+    reader, computer = Training(reading), Training(computing)
+    monkeypatch.setenv("GUARD_TEST_TOKEN", "hidden")
+    assert "os.environ GUARD_TEST_TOKEN" not in vars(reader.roots()["script"]["libraries"])
+    (note,) = Training(computing).resume(computer.save(tmp_path))
+    assert "under names that it computes" in note
 
 
 def test_what_the_training_assigns_in_libraries_and_the_environment_is_saved(tmp_path, monkeypatch):
