@@ -24,7 +24,7 @@ import sys
 import time
 import zlib
 from pathlib import Path, PurePath
-from typing import Any, Mapping, NamedTuple
+from typing import Any, Iterable, Mapping, NamedTuple
 
 from .history import ABSENT, OTHERS, FileHistory
 from .ledger import Ledger
@@ -36,8 +36,6 @@ _WORTH_KEEPING_SECONDS = 0.5
 _MAX_GENERATOR_CHECKS = 100
 # A restart matches each pattern with all the run's files, so only a line's first patterns are recorded.
 _MAX_PATTERNS = 10
-# These outlines hold how far the training is, such as the time that it has taken. The set-up doesn't choose them.
-_PROGRESS = "progress/"
 
 
 class Miss(NamedTuple):
@@ -169,22 +167,16 @@ class Caches:
                 file.parent.mkdir(parents=True, exist_ok=True)
                 file.write_text(json.dumps(outlines))
 
-    def has_other_outlines(self, outlines: Mapping[str, str], file: Path) -> bool:
-        """Return whether loading a cache has left a variable with another value than building it did.
+    def has_other_outlines(self, outlines: Mapping[str, str], file: Path, sources: Iterable[str]) -> bool:
+        """Return whether loading a cache has left a variable with another value than building it did."""
+        from . import differences  # It imports Chainer, which a training has loaded by now.
 
-        A variable that only one of the branches has isn't compared. Neither is one that holds an object in both, such
-        as a dictionary that comes back as an `NpzFile`.
-        """
         try:
             saved: dict[str, str] = json.loads(file.read_text())
         except (OSError, ValueError):  # That set-up has built nothing, or was killed before its training began.
             return False
-        for path, now in outlines.items():
-            then = saved.get(path, now)
-            are_objects = then.startswith("<") and now.startswith("<")
-            if then != now and not (are_objects or path.startswith(_PROGRESS) or self._is_timer_reading(now)):
-                return True
-        return False
+        compared = {path: outline for path, outline in outlines.items() if not self._is_timer_reading(outline)}
+        return differences.matter(saved, compared, sources)
 
     def _is_timer_reading(self, outline: str) -> bool:
         """Return whether a value is this process's `perf_counter` or `monotonic`, which no restart repeats."""

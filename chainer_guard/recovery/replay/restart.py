@@ -379,7 +379,8 @@ class Restart(outputs.Tracker):
                 "files",
                 f"WARNING: the restart finds {shown(unchecked[0])}, which an earlier start has built, and so needn't "
                 "build it again. No training had begun after that, so it can't be checked that loading it gives the "
-                "script the same values as building it.",
+                "script the same values as building it. If the code that builds it also sets variables that the "
+                "script uses later, remove it and run again with --fresh.",
             )
 
     def at_exit(self) -> None:
@@ -501,7 +502,7 @@ class Restart(outputs.Tracker):
         file = self._paths.replay / "set-ups" / f"{self.set_up}.json"
         if self._current not in self.trainings.by_name:
             self.caches.save_outlines(outlines, file)
-        elif self.caches.used and self.caches.has_other_outlines(outlines, file):
+        elif self.caches.used and self.caches.has_other_outlines(outlines, file, self._sources.files):
             self.note_other_data()
 
     def note_other_data(self) -> None:

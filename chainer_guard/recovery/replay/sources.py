@@ -24,6 +24,11 @@ class Sources:
         self._modules_seen: set[str] = set()
         self.is_edited = self._current != self._recorded
 
+    @property
+    def files(self) -> list[str]:
+        """The script's own modules, as far as any start has recorded them."""
+        return [name for name in self._current if name != _ARGUMENTS]
+
     def record(self) -> None:
         """Make the sources of this start those that the next one is compared with."""
         names = [_ARGUMENTS]

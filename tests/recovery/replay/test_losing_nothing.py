@@ -110,7 +110,9 @@ def slowly(name):
     mishaps.note("built", name)
     time.sleep(0.6)
 
-if not os.path.exists("features.npy"):
+began = time.perf_counter()
+was_cached = os.path.exists("features.npy")
+if not was_cached:
     slowly("features")
     numpy.save("features.npy", numpy.random.rand(3))
 features = numpy.load("features.npy")
@@ -122,7 +124,13 @@ if os.path.exists("settings"):
     sys.exit("won't overwrite")
 slowly("settings")
 open("settings", "w").close()
-print(train().predictor.W.array.tobytes().hex())
+title = "process %d, ready after %f s" % (os.getpid(), time.perf_counter() - began)
+model, optimizer = build()
+for step in range(6):
+    optimizer.update(model, x, t)
+    print(title, file=sys.stderr)
+    mishaps.strike(step)
+print(model.predictor.W.array.tobytes().hex())
 """
 
 IN_MEMORY = """
