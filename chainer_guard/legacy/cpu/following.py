@@ -26,6 +26,7 @@ _OPERATORS.update([*OPERATORS.items(), *COMPARISONS.items()])
 _REWRITTEN_OPERATORS = ("operator:", *(f"{operators.__name__}:{name}" for name in ("compare", "division", "modulo")))
 # The standard library's functions that make a GPU's array of a GPU's array.
 _KEEP_THE_DEVICE = ("abs", "copy", "deepcopy")
+_TRANSFERS = ("asnumpy", "get", "to_cpu", "to_gpu")
 
 
 def rewrite(source: Source) -> bool:
@@ -57,6 +58,25 @@ class _Follower(ast.NodeTransformer):
         if node.attr == "xp" and isinstance(node.ctx, ast.Load):
             return self._call(gpu_numpy.module_of, node.value, at=node)
         return node
+
+    def visit_If(self, node: ast.If | ast.IfExp) -> ast.AST:
+        """Give a GPU's answer to a test that only guards a transfer, as in `a.get() if xp is not np else a`.
+
+        Elsewhere the script takes its branch for the CPU, which needs no kernel. Here that would skip a copy.
+        """
+        if _only_transfers(node):
+            for test in list(ast.walk(node.test)):
+                if isinstance(test, ast.Compare) and len(test.ops) == 1:
+                    test.left = self._call(gpu_numpy.module_on_gpu, test.left, at=test)
+                    test.comparators = [self._call(gpu_numpy.module_on_gpu, test.comparators[0], at=test)]
+                elif isinstance(test, ast.Call) and names.last_name(test.func).endswith(":equality_operands"):
+                    # An earlier pass has made this of an old project's `xp == np`.
+                    test.args = [self._call(gpu_numpy.module_on_gpu, side, at=test) for side in test.args]
+                elif isinstance(test, ast.Call) and _asks_for_kind_of_array(test):
+                    test.func = self._call(gpu_numpy.isinstance_on_gpu, at=test).func
+        return self.generic_visit(node)
+
+    visit_IfExp = visit_If
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
         self.generic_visit(node)
@@ -108,3 +128,17 @@ class _Follower(ast.NodeTransformer):
     def _call(self, function: Callable[..., object], *arguments: ast.expr, at: ast.AST) -> ast.Call:
         self.has_changed = True
         return call(function, *arguments, at=at)
+
+
+def _only_transfers(choice: ast.If | ast.IfExp) -> bool:
+    """Return whether the branches move an array between the devices, and call nothing else."""
+    branches = [part for part in ast.iter_child_nodes(choice) if part is not choice.test]
+    calls = [node for branch in branches for node in ast.walk(branch) if isinstance(node, ast.Call)]
+    called = [names.last_name(each.func) for each in calls]
+    looks_up_key = any(name == "get" and each.args for name, each in zip(called, calls))
+    return bool(called) and set(called) <= set(_TRANSFERS) and not looks_up_key
+
+
+def _asks_for_kind_of_array(test: ast.Call) -> bool:
+    is_isinstance = isinstance(test.func, ast.Name) and test.func.id == "isinstance"
+    return is_isinstance and len(test.args) == 2 and names.last_name(test.args[1]) == "ndarray"

@@ -82,6 +82,18 @@ def identity(value: object) -> object:
     return value._module if type(value) is _NumpyOnGpu else value
 
 
+def module_on_gpu(value: object) -> object:
+    """Return the script's `cupy` for the `xp` of something on the GPU, and any other value as it is."""
+    return cupy.cupy if value is _XP else value
+
+
+def isinstance_on_gpu(value: object, kind: type) -> bool:
+    """Answer as a GPU's machine would, where `kind` is NumPy's `ndarray` or CuPy's."""
+    if residence.is_on_gpu(value):
+        return kind is not numpy.ndarray
+    return isinstance(value, kind)
+
+
 def module_of(owner: Any) -> Any:
     """Return `owner.xp`."""
     module = owner.xp

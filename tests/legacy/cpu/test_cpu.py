@@ -106,6 +106,16 @@ def use_what_only_cupy_has(xp):
     assert chainer.Variable(xp.sum(counts)).array == chainer.Variable(xp.linalg.norm(counts)).array == 2
     assert xp.random.RandomState(0).normal(size=2, dtype="f").dtype == "f"
 use_what_only_cupy_has(lazy.xp)
+def by_module(array):
+    return array.get() if lazy.xp is not np else array
+def by_equality(array):
+    if chainer.cuda.get_array_module(array) != np:
+        array = chainer.cuda.to_cpu(array)
+    return array
+def by_class(array):
+    return array if isinstance(array, np.ndarray) else xp.asnumpy(array)
+assert all(fetch(a) is not a for fetch in (by_module, by_equality, by_class))
+assert by_equality(batch) is batch and by_class(batch) is batch
 fill(np, filled)
 assert filled.all() and load(chainer.cuda.get_array_module(batch), batch) is batch
 assert lazy.to_cpu().xp.asarray(batch) is batch and xp.asarray(lazy.W.data) is not lazy.W.data
