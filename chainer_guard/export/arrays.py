@@ -39,7 +39,8 @@ _CONSTRUCTORS = ("array", "asarray", "ascontiguousarray")
 _BUFFERS = ("empty", "full", "ones", "zeros")
 
 # A line that only checks or shows a value has no effect on the model's outputs.
-_HARMLESS = re.compile(r"(assert|raise|print|logging|logger|warnings)\b")
+_HARMLESS = re.compile(r"(assert|raise|print|logging|logger|warnings|sys\.std(out|err))\b")
+_GIVING_UP = re.compile(r"raise\b|(sys\.)?exit\(")
 
 
 def trace(graph: OnnxGraph, array: Any, name: str) -> TracedArray:
@@ -175,7 +176,7 @@ def _without_equivalent(graph: OnnxGraph, what: str, sources: list[TracedArray],
 
 def _note_decision(graph: OnnxGraph, line: CodeLine) -> None:
     branch = line.branch()
-    only_raises = any(statement.startswith("raise") for statement in branch)
+    only_raises = any(map(_GIVING_UP.match, branch))
     only_shows = bool(branch) and all(map(_HARMLESS.match, branch))
     if not (_HARMLESS.match(line.text()) or only_raises or only_shows):
         message = "Python code acts on values that come from the input, and ONNX would repeat this one outcome"

@@ -3,7 +3,8 @@
 There is no one method to hook. A model may be called as `model(x)` or as `model.forward_one_step(x, state)`, and in
 the style of 2015 it is a plain function that calls `model.l1`, `model.l2` and so on. But each of these soon applies a
 Chainer function, and at that moment the model's call is on the stack. A frame's arguments may have been reassigned by
-then, so a trace function keeps them as each call begins.
+then, so a trace function keeps them as each call begins. It keeps the links' attributes too, since the call may have
+cleared a flag such as `self.first` before its first function.
 """
 
 from __future__ import annotations
@@ -25,6 +26,7 @@ from .._errors import GuardError
 from . import nesting, weights
 from .code_lines import CodeLine, current_line, is_model_file
 from .interception import Apply, Variables, intercepting
+from .link_state import SavedLink, is_input, is_parameter, save_links
 
 _LOADERS = ("load_npz", "load_hdf5")
 _NOT_A_PLAIN_CALL = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
@@ -48,13 +50,17 @@ class ModelCall(NamedTuple):
 
 
 class _CallEntry:
-    """The arguments with which a call began.
+    """The arguments with which a call began, and the attributes that the links among them had.
 
     It is the frame's local trace function, which does nothing. In that way it lives exactly as long as the frame.
     """
 
-    def __init__(self, arguments: dict[str, Any]) -> None:
+    def __init__(self, arguments: dict[str, Any], may_be_exported: bool) -> None:
         self.arguments = arguments
+        # A link that is still being built has no `_persistent`.
+        links = [each for each in arguments.values() if weights.is_link(each) and "_persistent" in vars(each)]
+        is_needed = may_be_exported and links and any(map(is_input, nesting.leaves(arguments).values()))
+        self.saved_links = save_links(links) if is_needed else []
 
     def __call__(self, frame: FrameType, event: str, argument: object) -> _CallEntry:
         return self
@@ -65,6 +71,7 @@ class _RunningCall(NamedTuple):
 
     frame: FrameType
     arguments: dict[str, Any]
+    saved_links: Sequence[SavedLink]
 
     @property
     def owner(self) -> object:
@@ -116,7 +123,7 @@ class CallWatcher:
         calls = list(_calls_with_arrays(frames))
         if not calls:
             return  # The script is only computing something from the weights, such as their norms.
-        uses_model = any(call.link is not None for call in calls) or any(map(_is_parameter, inputs))
+        uses_model = any(call.link is not None for call in calls) or any(map(is_parameter, inputs))
         if not uses_model or _is_warm_up(frames, calls):
             return
         if self._wanted and not any(_is_called(call, self._wanted) for call in calls):
@@ -167,7 +174,9 @@ def _keep_arguments(frame: FrameType, event: str, argument: object) -> _CallEntr
         return None
     if is_model_file(code.co_filename) or (is_method and _is_method_of_link(frame)):
         frame.f_trace_lines = False
-        return _CallEntry(dict(frame.f_locals))
+        # Chainer's own methods, such as `__setattr__`, are given arrays too, and many are called as a model is built.
+        may_be_exported = code.co_name == "__call__" or (is_model_file(code.co_filename) and code.co_name != "__init__")
+        return _CallEntry(dict(frame.f_locals), may_be_exported)
     return None
 
 
@@ -190,23 +199,12 @@ def _calls_with_arrays(frames: list[FrameType]) -> Iterator[_RunningCall]:
             names = _parameter_names(frame)
             arguments = {name: frame.f_trace.arguments[name] for name in names}
             if any(map(is_input, nesting.leaves(arguments).values())):
-                yield _RunningCall(frame, arguments)
+                yield _RunningCall(frame, arguments, frame.f_trace.saved_links)
 
 
 def _parameter_names(frame: FrameType) -> list[str]:
     names, star, double_star = inspect.getargs(frame.f_code)
     return [name for name in [*names, star, double_star] if name is not None]
-
-
-def is_input(value: object) -> bool:
-    """Return whether an argument of the model becomes an input of the exported graph."""
-    if isinstance(value, chainer.Variable):
-        return value.array is not None and not _is_parameter(value)
-    return isinstance(value, chainer.get_array_types()) and value.dtype.kind in "biuf"
-
-
-def _is_parameter(value: object) -> bool:
-    return isinstance(value, chainer.Parameter)
 
 
 def is_layer(value: object) -> bool:
@@ -245,7 +243,11 @@ def _last_load(code: CodeType) -> int:
 
 
 def _repeatable(call: _RunningCall, calls: list[_RunningCall]) -> ModelCall:
+    """Undo what the call has done to the links so far, and return what is needed to make it again."""
     position = [each.frame for each in calls].index(call.frame)
+    for running in reversed(calls[position:]):
+        for link in running.saved_links:
+            link.restore()
     outer_names = [each.name for each in calls[:position] if each.link is None]
     outer_name = outer_names[-1] if outer_names else None
     inner = calls[position + 1 :]

@@ -19,6 +19,8 @@ _REFERENCE_MODELS = os.path.join(os.path.dirname(os.path.dirname(__file__)), "mo
 _CHOICE = re.compile(r"\b(if|elif|while)\b|(?<![\w.])(min|max)\(")
 _ASSIGNMENT = re.compile(r"([\w., ]+?)\s*[-+*/]?=(?!=)")
 _ONE_LINE_IF = re.compile(r"\s*if\b(?:\[[^]]*]|[^:#[])*:\s*([^\s#].*)")
+_TEXT_OR_COMMENT = re.compile(r"""'[^']*'|"[^"]*"|#.*""")
+_TEST_OF_A_NAME = re.compile(r"\bif (?:not )?([\w.]+)(?: is(?: not)? None)? else\b")
 _NAME = re.compile(r"[\w.]+")
 
 
@@ -79,9 +81,12 @@ def choices_by_current_value() -> Iterator[CodeLine]:
         holders: set[str] = set()
         is_returned = False
         for line in _rest_of_function(frame):
-            code = line.text().partition("#")[0]
+            code = _TEXT_OR_COMMENT.sub("", line.text())
             if line.number != frame.f_lineno and holders.isdisjoint(_NAME.findall(code)):
                 continue
+            for test in list(_TEST_OF_A_NAME.finditer(code)):
+                if test[1] not in holders:  # As in `float(loss) if train else 0`, where something else chooses.
+                    code = code.replace(test[0], " ")
             if _CHOICE.search(code):
                 yield line
             if assignment := _ASSIGNMENT.match(code):

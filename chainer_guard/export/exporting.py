@@ -17,6 +17,7 @@ from . import batch, checking, recurrence, tracing, weights
 from .calls import ModelCall, is_layer
 from .checking import TOLERANCE, OnnxRunner, OutputDifference
 from .graph import Arrays, ExportProblem, TensorType
+from .link_state import NUMBERS
 from .model import ModelFunction
 
 # Made-up inputs only have to show a wrong graph. They are noise, to which a model may be far more sensitive than to
@@ -31,6 +32,7 @@ def export(call: ModelCall, target: Path) -> list[str]:
     """Write the call as an ONNX file, and return the lines to show. A failure raises GuardError and writes nothing."""
     exporter = _Exporter(call)
     runner, difference = exporter.convert()
+    exporter.check_inside_if_zero()
     try:
         with replacing(target) as file:
             file.write(runner.data)
@@ -68,6 +70,7 @@ class _Exporter:
         self._model = ModelFunction(call)
         self._run: Callable[[Arrays], Arrays] = self._model
         self._inputs = self._model.inputs
+        self._gives_zeros = False
 
     def convert(self) -> tuple[OnnxRunner, OutputDifference]:
         """Return the checked graph, and how far it is from Chainer on the script's input."""
@@ -86,6 +89,7 @@ class _Exporter:
         if self._expose_state(expected):
             real = self._record(self._inputs)
         expected = {**real.outputs, **expected}
+        self._gives_zeros = not any(array.any() for array in expected.values())
         self._note_weights(real.parameter_uses)
         for name in self._model.arguments_with_hidden_arrays():
             self.notes.append(
@@ -155,7 +159,7 @@ class _Exporter:
         state, is_one_step = recurrence.find_state(self._model)
         if not state:
             return False
-        if not is_one_step and all(each.before is None for each in state):
+        if not is_one_step and all(each.before is None for each in state if not isinstance(each.after, NUMBERS)):
             self.notes.append("Each run of the exported model starts a new sequence, as after reset_state().")
             return False
         step = recurrence.RecurrentStep(self._model, state, first_outputs)
@@ -195,6 +199,20 @@ class _Exporter:
                     continue
                 problems += batch.changing_constants(real.graph, other.graph)
         self._refuse_if_any(problems)
+
+    def check_inside_if_zero(self) -> None:
+        """Compare the values inside the model if its outputs are all zero, since a wrong graph may give those too."""
+        if not self._gives_zeros:
+            return
+        origin = checking.first_to_differ(self._record(self._inputs, keep_values=True))
+        if origin is not None:
+            raise GuardError(
+                f"The outputs are all zero, and before them onnxruntime differs from Chainer in {origin.function}, at "
+                f"{origin.line}. Give the script an input for which the model has a result."
+            )
+        self.notes.append(
+            "The outputs are all zero for the script's input, so each function's result was compared too."
+        )
 
     def _with_free_batch(self, axes: batch.BatchAxes, expected: Arrays) -> tuple[OnnxRunner, OutputDifference]:
         small = self._record_made_up(axes, batch.SMALL)

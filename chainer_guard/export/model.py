@@ -4,31 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import inspect
-from typing import Any, Iterator, NamedTuple, Sequence
+from typing import Any, Iterator, Sequence
 
 import chainer
 import numpy
 
 from .._errors import GuardError
 from . import nesting, weights
-from .calls import ModelCall, is_input
+from .calls import ModelCall
 from .graph import Arrays
+from .link_state import StateAttribute, is_input, save_links
 
-# The attributes in which Chainer lists a link's parts.
-_REGISTRIES = ("_children", "_layers", "_params", "_persistent")
 NEXT_STATE = "next."
-NUMBERS = (int, float, numpy.integer, numpy.floating)
-
-
-class StateAttribute(NamedTuple):
-    """An attribute in which a link keeps arrays from one call to the next, as `L.LSTM` does in `h` and `c`."""
-
-    link: chainer.Link
-    attribute: str
-    # Its name among the graph's inputs, such as "state.lstm.h".
-    name: str
-    before: Any
-    after: Any
 
 
 class _ScoreLog(chainer.FunctionHook):
@@ -92,7 +79,8 @@ class ModelFunction:
         bound.arguments.update(nesting.replace(self.call.arguments, argument))
         with self._restoring_links(), chainer.using_config("train", self.train), chainer.no_backprop_mode():
             for each in state:
-                vars(each.link)[each.attribute] = nesting.replace(each.after, state_value, each.name)
+                if each.after is not None or each.attribute in vars(each.link):  # The model may ask `hasattr`.
+                    vars(each.link)[each.attribute] = nesting.replace(each.after, state_value, each.name)
             with _ScoreLog() as log:
                 outputs = arrays_in(self.call.function(*bound.args, **bound.kwargs), "output")
             self.returns_loss = bool(log.scores) and all(array.ndim == 0 for array in outputs.values())
@@ -102,14 +90,14 @@ class ModelFunction:
             if not outputs:
                 raise GuardError(f"{self.call.name} returns no Variable or array, so there is nothing to export.")
             for each in state:
-                outputs.update(arrays_in(vars(each.link)[each.attribute], NEXT_STATE + each.name))
+                if not each.is_constant:
+                    outputs.update(arrays_in(vars(each.link).get(each.attribute), NEXT_STATE + each.name))
         return outputs
 
     @contextlib.contextmanager
     def _restoring_links(self) -> Iterator[None]:
         """Undo what a call does to the links, such as advancing an LSTM or updating running averages."""
-        links = {id(link): (path, link) for model in self.models for path, link in model.namedlinks()}
-        saved = [_SavedLink(path, link) for path, link in links.values()]
+        saved = save_links(self.models)
         try:
             yield
         finally:
@@ -117,51 +105,6 @@ class ModelFunction:
             self.counted = [attribute for each in saved for attribute in each.counted()]
             for each in saved:
                 each.restore()
-
-
-class _SavedLink:
-    """A link's attributes before a call."""
-
-    def __init__(self, path: str, link: chainer.Link) -> None:
-        self._prefix = "state" + path.rstrip("/").replace("/", ".")
-        self._link = link
-        self._attributes = {name: nesting.replace(value, lambda _, leaf: leaf) for name, value in self._own().items()}
-        persistent = [vars(link)[name] for name in link._persistent]
-        self._averages = [(array, array.copy()) for array in persistent if isinstance(array, numpy.ndarray)]
-
-    def _own(self) -> dict[str, Any]:
-        """Return the attributes, without the layers and parameters, which a first call may add for good."""
-        return {
-            name: value
-            for name, value in vars(self._link).items()
-            if name not in _REGISTRIES and not isinstance(value, (chainer.Link, chainer.Parameter))
-        }
-
-    def written(self) -> Iterator[StateAttribute]:
-        for attribute, after in self._own().items():
-            name = f"{self._prefix}.{attribute}"
-            before = self._attributes.get(attribute)
-            old = nesting.leaves(before)
-            is_new = any(is_input(leaf) and leaf is not old.get(path) for path, leaf in nesting.leaves(after).items())
-            if is_new and attribute not in self._link._persistent:
-                yield StateAttribute(self._link, attribute, name, before, after)
-
-    def counted(self) -> Iterator[StateAttribute]:
-        for attribute, before in self._attributes.items():
-            after = vars(self._link).get(attribute)
-            if isinstance(after, NUMBERS) and not (isinstance(before, NUMBERS) and before == after):
-                yield StateAttribute(self._link, attribute, f"{self._prefix}.{attribute}", before, after)
-
-    def restore(self) -> None:
-        for each in list(self.written()):
-            del vars(self._link)[each.attribute]
-        for name, value in self._attributes.items():
-            # Batch normalisation without a given size makes its averages in the first call.
-            if value is not None or name not in self._link._persistent:
-                vars(self._link)[name] = value
-        for array, values in self._averages:
-            if not numpy.array_equal(array, values):
-                array[...] = values
 
 
 def arrays_in(value: Any, name: str) -> Arrays:

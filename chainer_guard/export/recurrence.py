@@ -14,7 +14,8 @@ import numpy
 from .._errors import GuardError
 from . import arrays, checking, tracing
 from .graph import Arrays
-from .model import NEXT_STATE, NUMBERS, ModelFunction, StateAttribute, arrays_in
+from .link_state import NUMBERS, StateAttribute
+from .model import NEXT_STATE, ModelFunction, arrays_in
 
 # A counter is tried with the values that it has after this many calls. A schedule may begin to act only late.
 _LATER_CALLS = (2, 3, 1001, 1000001)
@@ -23,7 +24,8 @@ _LATER_CALLS = (2, 3, 1001, 1000001)
 def refuse_counters(model: ModelFunction) -> None:
     """Raise GuardError if the outputs depend on a plain number that each call changes, as with `self.t += 1`.
 
-    The model must just have been called. A counter that only serves a log is harmless.
+    The model must just have been called. A counter that only serves a log is harmless. So is a flag that only marks
+    the first call of a model with a state, since a state of zeros marks that call in ONNX.
     """
     counted = model.counted
     written = model.written
@@ -34,21 +36,27 @@ def refuse_counters(model: ModelFunction) -> None:
 
     if not counted:
         return
-    expected = outputs_with([])
-    if not checking.are_same(outputs_with([]), expected):
+    first = outputs_with([])
+    if not checking.are_same(outputs_with([]), first):
         return  # The model is random, or has a state elsewhere. The comparison of its graphs names that line.
     for counter in counted:
+        results = []
+        goes_back = False
         for value in _later_values(counter):
             try:
-                outputs = outputs_with([counter._replace(after=value)])
+                results.append(outputs_with([counter._replace(after=value)]))
             except Exception:  # The model refuses such a value, so there is nothing to compare.
                 continue
-            if not checking.are_same(outputs, expected):
-                raise GuardError(
-                    f"{model.call.name} can't be exported: each call changes the plain number "
-                    f"{type(counter.link).__name__}.{counter.attribute}, and the result depends on it. ONNX would "
-                    "keep one value for ever. Pass that number to the call as an array, or keep it in a Variable."
-                )
+            goes_back |= all(each.name != counter.name for each in model.counted)
+        if all(checking.are_same(outputs, first) for outputs in results):
+            continue
+        marks_first_call = not goes_back and all(checking.are_same(outputs, results[0]) for outputs in results)
+        if not (marks_first_call and find_state(model)[0]):
+            raise GuardError(
+                f"{model.call.name} can't be exported: the call changes the plain number "
+                f"{type(counter.link).__name__}.{counter.attribute}, and the next result depends on it. ONNX would "
+                "keep one value for ever. Pass that number to the call as an array, or keep it in a Variable."
+            )
 
 
 def _later_values(counter: StateAttribute) -> list[object]:
@@ -61,23 +69,39 @@ def _later_values(counter: StateAttribute) -> list[object]:
 def find_state(model: ModelFunction) -> tuple[list[StateAttribute], bool]:
     """Return the attributes that the model's last call wrote and a next one reads, and whether a call is one step.
 
-    The other kind of call runs over a whole sequence, and so uses the recurrent layer's weights several times.
+    The other kind of call runs over a whole sequence, and so uses the recurrent layer's weights several times. A state
+    comes with the constants and plain numbers that the call has set, such as a flag, for later steps to see.
     """
-    written = model.written
-    if not written:
+    if not model.written:
         return [], False
+    tracing.record(model, model.inputs, {})  # This shows which of the written arrays come from the input.
+    written = model.written
+    numbers = model.counted
     inputs = dict(model.inputs)
     for each in written:
         inputs.update(arrays.plain(arrays_in(each.after, each.name)))
+    unchanged: set[str] = set()
 
     def second_call(inputs: Arrays) -> Arrays:
-        outputs = model(inputs, written)
+        outputs = model(inputs, [*written, *numbers])
+        unchanged.update(name for name, array in inputs.items() if outputs.get(NEXT_STATE + name) is array)
         return {name: array for name, array in outputs.items() if not name.startswith(NEXT_STATE)}
 
     recording = tracing.record(second_call, inputs, {})
-    state = [each for each in written if recording.graph.inputs.keys() & arrays_in(each.after, each.name).keys()]
+    state = []
+    constants = []
+    for each in written:
+        values = arrays_in(each.after, each.name)
+        # A first call often makes a table or a mask, and keeps it for the others.
+        is_constant = values.keys() <= unchanged and not arrays.traced_in(values)
+        if is_constant:
+            constants.append(each._replace(is_constant=True))
+        elif recording.graph.inputs.keys() & values.keys():
+            state.append(each)
+    if not state:
+        return [], False
     uses = [recording.parameter_uses.get(id(parameter), 0) for each in state for parameter in each.link.params()]
-    return state, max(uses, default=0) <= 1
+    return state + constants + numbers, max(uses, default=0) <= 1
 
 
 class RecurrentStep:
@@ -88,6 +112,8 @@ class RecurrentStep:
         self._state = state
         self._first_state: Arrays = {}
         for each in state:
+            if each.is_constant:
+                continue
             before = arrays_in(each.before, each.name)
             for name, after in arrays.plain(arrays_in(each.after, each.name)).items():
                 self._first_state[name] = before.get(name, numpy.zeros_like(after))

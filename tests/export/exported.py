@@ -9,8 +9,7 @@ import pytest
 onnxruntime = pytest.importorskip("onnxruntime")
 pytest.importorskip("onnx")
 
-from chainer_guard.export import exporting  # noqa: E402
-from chainer_guard.export.calls import ModelCall  # noqa: E402
+from chainer_guard.export import calls, exporting  # noqa: E402
 from chainer_guard.export.code_lines import CodeLine  # noqa: E402
 
 
@@ -21,7 +20,7 @@ def floats(*shape, seed=0):
 def export(function, path, *arguments, train=False):
     """Return what the command would print."""
     named = dict(inspect.signature(function).bind(*arguments).arguments)
-    call = ModelCall("model", function, named, None, CodeLine(__file__, 1))
+    call = calls.ModelCall("model", function, named, None, CodeLine(__file__, 1))
     with chainer.using_config("train", train):
         return "\n".join(exporting.export(call, path))
 

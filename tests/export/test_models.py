@@ -1,9 +1,10 @@
 """Whole models: their state, their modes, and what is refused."""
 
+import sys
 import types
 
 from chainer_guard import GuardError, models
-from tests.export.exported import assert_close, assert_exports_for_any_batch, export, floats, run
+from tests.export.exported import assert_close, assert_exports_for_any_batch, calls, export, exporting, floats, run
 
 import chainer
 import chainer.functions as F
@@ -339,3 +340,80 @@ def test_a_counter_that_changes_no_result_is_harmless_and_a_rare_draw_is_named(p
     model = Counting(lambda _, h: h * 2 if np.random.rand() < 1e-12 else h)
     assert "draws random numbers" in export(model.step, path, floats(2, 3))
     assert model.calls == 0
+
+
+class Stepping(chainer.Chain):
+    def __init__(self):
+        super().__init__(layer=L.Linear(3, 3))
+        self.first = True
+
+    def differences(self, x):
+        if self.first:
+            self.scale = np.float32([1, 2, 3])
+        change = x if self.first else x - self.previous
+        self.first = False
+        self.previous = x
+        return self.layer(change * self.scale)
+
+    def doubles_at_first(self, x):
+        factor = 2 if self.first else 1
+        self.first = False
+        return self.layer(x * factor)
+
+    def keeps_a_table(self, x):
+        if not hasattr(self, "table"):
+            self.table = np.float32([1, 2, 3])
+        return self.layer(x * self.table)
+
+
+def export_as_it_is_called(method, path, x):
+    """Export from inside the call, at its first Chainer function, as the command does."""
+    reports = []
+
+    def on_call(find_call):
+        reports.append("\n".join(exporting.export(find_call(), path)))
+        raise SystemExit
+
+    tracer = sys.gettrace()
+    with pytest.MonkeyPatch.context() as patch, chainer.using_config("train", False):
+        patch.setattr(calls, "is_model_file", lambda file: file == __file__)
+        patch.setattr(calls, "_function_of", lambda _: method.__func__)  # The frozen collector can't find it.
+        patch.setattr(calls.threading, "settrace", lambda _: None)
+        calls.CallWatcher(f"Stepping.{method.__name__}", on_call).install()
+        try:
+            with pytest.raises(SystemExit):
+                method(x)
+        finally:
+            sys.settrace(tracer)
+    return reports[0]
+
+
+def test_a_first_call_that_differs_is_exported_with_the_later_ones(path):
+    model = Stepping()
+    export_as_it_is_called(model.differences, path, floats(2, 3))
+    previous = np.zeros((2, 3), "f")
+    for seed in range(3):
+        x = floats(2, 3, seed=seed)
+        outputs = run(path, **{"x": x, "state.previous": previous})
+        previous = outputs["next.state.previous"]
+        assert_close(outputs["output"], model.differences(x))
+
+
+def test_a_first_call_flag_without_a_state_is_refused_and_a_kept_table_is_no_state(path):
+    model = Stepping()
+    with pytest.raises(GuardError, match=r"plain number Stepping\.first"):
+        export_as_it_is_called(model.doubles_at_first, path, floats(2, 3))
+    assert "state" not in export_as_it_is_called(model.keeps_a_table, path, floats(2, 3)).replace(str(path), "")
+
+
+def only_logs_a_float(x, train=False):
+    mean = float(x.mean()) if not train else 0
+    message = f"mean while predicting: {mean}" + str(mean)
+    if np.isnan(mean):
+        sys.stderr.write(message)
+        sys.exit(1)
+    return F.relu(x - 100)
+
+
+def test_a_float_for_a_log_is_harmless_and_zeros_are_not_taken_as_proof(path):
+    assert "each function's result was compared" in export(only_logs_a_float, path, floats(2, 3))
