@@ -160,6 +160,21 @@ def _is_array(kind: type) -> bool:
     return any((each.__module__, each.__name__) in _ARRAYS for each in kind.__mro__)
 
 
+@functools.lru_cache(maxsize=1024)
+def can_index_twice(kind: type) -> bool:
+    """Return whether nothing can tell that an item of this class is read twice. A dataset may draw, load or count."""
+    method = getattr(kind, "__getitem__", None)
+    if not isinstance(method, types.FunctionType) or _is_array(kind):
+        return True
+    return method.__module__ in ("chainer.link", "chainer.sequential")
+
+
+@functools.lru_cache(maxsize=1024)
+def holds_any_type(kind: type) -> bool:
+    """Return whether this is a plain list or dictionary, whose item takes the type of what is assigned to it."""
+    return issubclass(kind, (list, dict)) and can_index_twice(kind)
+
+
 class OldIndexing:
     """Indexes an array as it is asked to, and if that is refused, with the index as NumPy once read it."""
 
@@ -207,10 +222,10 @@ def _names_fields(array: Any, index: list[Any]) -> bool:
 
 
 def joining(value: Any) -> Any:
-    """Return `value`, or for NumPy's `r_` and `c_` something that gives the scalars their old types."""
+    """Do as `indexable` does for a name that may be NumPy's `r_` or `c_`, which gave scalars their old types."""
     if type(value).__name__ in ("RClass", "CClass"):
         return _OldJoining(value)
-    return value
+    return indexable(value)
 
 
 class _OldJoining:

@@ -40,6 +40,7 @@ COMPARISONS = {ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.G
 # These only call the function that they are given first.
 _APPLIES_FUNCTION = frozenset({"imap", "map", "partial", "reduce", "starmap"})
 _NEVER_ARRAYS = (ast.JoinedStr, ast.List, ast.Tuple, ast.Dict, ast.Set, ast.ListComp, ast.DictComp, ast.Lambda)
+_MAY_SKIP_PARTS = (ast.IfExp, ast.BoolOp, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp, ast.Lambda)
 # Code that catches one of these around a line or two may count on today's refusal.
 _REFUSALS = {"TypeError", "IndexError", "ValueError", "OverflowError", "AttributeError"}
 UNEVALUATED_FIELDS = ("annotation", "returns", "pattern", "type_params")
@@ -107,21 +108,31 @@ class _LenientRewriter(ast.NodeTransformer):
         return [node, ast.copy_location(addition, node)]
 
     def visit_AugAssign(self, node: ast.AugAssign) -> ast.AST:
+        """Make `total += x` into `total += beside(total, x)`, which reads the target a second time.
+
+        An item is read again only if nothing can tell. `counts[dataset[i][1]] += 1` may draw random numbers.
+        """
         is_arithmetic = type(node.op) in OPERATORS and not _is_no_array(node.value)
-        is_counting = isinstance(node.target, ast.Subscript) and type(getattr(node.value, "value", None)) is int
-        if is_counting and any(isinstance(each, ast.Slice) for each in ast.walk(node.target)):
-            is_arithmetic = False  # Part of an array keeps its type.
-        can_read_twice = _can_be_read_twice(node.target)
+        if not (self._has_numpy_1 and is_arithmetic and _can_be_read_twice(node.target)):
+            return self.generic_visit(node)
+        # The inner ones come first, since reading an outer container indexes them.
+        items = [each for each in reversed(list(ast.walk(node.target))) if isinstance(each, ast.Subscript)]
+        containers = [self.visit(copy.deepcopy(each.value)) for each in items]
+        tests: list[ast.expr] = [self._call(lenient.can_index_twice, _class_of(each), at=node) for each in containers]
+        is_counting = isinstance(node.target, ast.Subscript) and _is_small_int(node.value)
         self.generic_visit(node)
-        if self._has_numpy_1 and is_arithmetic and can_read_twice:
-            target: Any = copy.deepcopy(node.target)
-            target.ctx = ast.Load()
-            value: ast.expr = self._call(promotion.beside, target, node.value, at=node.value)
-            if is_counting:  # `counts[word] += 1` is what tight loops are made of, and an int needs no helper.
-                value = ast.copy_location(
-                    ast.IfExp(_is_int(copy.deepcopy(target)), copy.deepcopy(node.value), value), value
-                )
-            node.value = value
+        target: Any = copy.deepcopy(node.target)
+        target.ctx = ast.Load()
+        if is_counting:
+            # `counts[word] += 1` is what tight loops are made of. An int needs no helper, and an array keeps its type.
+            tests[-1] = self._call(lenient.holds_any_type, _class_of(containers[-1]), at=node)
+            tests.append(ast.UnaryOp(ast.Not(), _is_int(copy.deepcopy(target))))
+            prepared = self._call(promotion.beside, target, node.value, at=node.value)
+            node.value = ast.copy_location(ast.IfExp(_all_of(tests), prepared, copy.copy(node.value)), prepared)
+            return node
+        if tests:
+            target = ast.IfExp(_all_of(tests), target, ast.Constant(None))
+        node.value = self._call(promotion.beside, target, node.value, at=node.value)
         return node
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
@@ -265,9 +276,21 @@ def _expects_refusal(node: ast.Try) -> bool:
 
 def _is_int(name: ast.expr) -> ast.expr:
     """Return the expression `type(name) is int`, written so that the script's own `type` or `int` can't disturb it."""
-    actual = ast.Attribute(copy.copy(name), "__class__", ast.Load())
-    wanted = ast.Attribute(ast.Constant(0), "__class__", ast.Load())
-    return ast.Compare(actual, [ast.Is()], [wanted])
+    return ast.Compare(_class_of(copy.copy(name)), [ast.Is()], [_class_of(ast.Constant(0))])
+
+
+def _class_of(value: ast.expr) -> ast.expr:
+    return ast.Attribute(value, "__class__", ast.Load())
+
+
+def _all_of(tests: list[ast.expr]) -> ast.expr:
+    if len(tests) == 1:
+        return tests[0]
+    return ast.BoolOp(ast.And(), tests)
+
+
+def _is_small_int(node: ast.AST) -> bool:
+    return isinstance(node, ast.Constant) and type(node.value) is int and node.value in _SMALL_INTEGERS
 
 
 def _may_not_fit(node: ast.AST) -> bool:
@@ -278,8 +301,13 @@ def _may_not_fit(node: ast.AST) -> bool:
 
 
 def _can_be_read_twice(node: ast.AST) -> bool:
-    """Return whether the expression can be read a second time without doing anything twice."""
-    return not any(isinstance(each, (ast.Call, ast.NamedExpr, ast.Yield, ast.Await)) for each in ast.walk(node))
+    """Return whether the expression calls nothing, and has no item that is read only under a condition."""
+    for each in ast.walk(node):
+        if isinstance(each, (ast.Call, ast.NamedExpr, ast.Yield, ast.Await)):
+            return False
+        if isinstance(each, _MAY_SKIP_PARTS) and any(isinstance(part, ast.Subscript) for part in ast.walk(each)):
+            return False
+    return True
 
 
 def _is_whole_literal(node: ast.AST) -> bool:

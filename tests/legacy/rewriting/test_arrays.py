@@ -164,6 +164,40 @@ def test_a_scalar_in_a_list_widens_as_it_is_counted_up():
     assert run(text, Age.NUMPY_1, np=numpy)["pixel"] == [300, 2]
 
 
+def test_a_dataset_in_the_target_of_an_update_is_read_once():
+    text = """
+    class Dataset:
+        reads = 0
+        def __getitem__(self, i):
+            self.reads += 1
+            return 0
+        def __setitem__(self, i, value): pass
+    data = Dataset()
+    counts = {0: [0]}
+    counts[0][data[0]] += 1
+    counts[data[0]][0] += 0.5
+    counts[0][counts[9][0] if 9 in counts else 0] += 1
+    data[0] += 1
+    sums = {0: [0]}
+    for _ in "ab":
+        sums[0][0] += np.uint8(200)
+    """
+    found = run(text, Age.NUMPY_1, np=numpy)
+    assert (found["data"].reads, found["counts"], found["sums"]) == (3, {0: [2.5]}, {0: [400]})
+
+
+def test_an_update_through_a_chain_and_one_by_a_large_int_have_numpy_1s_types():
+    text = "chain[0].total += np.uint8(200); chain[0].total += np.uint8(200); pixels[0] %= 256"
+    chain = chainer.ChainList(chainer.Link())
+    chain[0].total = 0
+    run(text, Age.NUMPY_1, np=numpy, chain=chain, pixels=numpy.ones(1, "uint8"))
+    assert chain[0].total == 400
+
+
+def test_an_array_may_have_the_name_of_numpys_joiner():
+    assert run("c_ = np.eye(2); result = c_[[[0, 1], [0, 1]]]", Age.NUMPY_1, np=numpy)["result"].tolist() == [1, 1]
+
+
 def test_an_old_file_gets_the_results_from_before_numpy_1_20_and_python_3_7():
     text = """
     import re
