@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import datetime
 import functools
 import os
@@ -53,9 +54,12 @@ _REQUIREMENT = re.compile(
 )
 # Other ways to name a release, each with the requirement that it means.
 _OTHER_SPELLINGS = {
+    r"^(FROM +chainer/chainer:\S+)-python([23])\b": r"\1 python=\2",
     r"^FROM +chainer/chainer:v(\d[\d.]*\d)": r"chainer==\1",
-    r"^FROM +python:(\d(\.\d+)*)": r"python==\1",
+    r"^FROM +python:(\d(\.\d+)*)": r"python=\1",
+    # What pyenv's file may hold.
     r"\A([23]\.\d+(\.\d+)?)$": r"python==\1",
+    r"\A(?:ana|mini)conda([23])-[\w.]+$": r"python=\1",
     # A tag in git, and an archive of one.
     r"github\.com/(?:pfnet|chainer)/chainer(?:\.git@|@|/archive/)v(\d+\.\d+\.\d+)": r" chainer==\1 ",
     # An entry of Pipfile.lock, and one of poetry.lock.
@@ -67,7 +71,11 @@ _OTHER_SPELLINGS = {
     r'"\^((0\.\d+|[1-9]\d*)[\d.]*)"': r'">=\1,==\2.*"',
     # Conda may add a build's number, as in `python=2.7.13=0`.
     r"(\w=[\d.]+)=\d\w*": r"\1",
+    # Conda's `python=2` is any release that begins with 2.
+    r"(?<=\w)=(\d)(?![\w.*])": r"==\1.*",
 }
+# A Dockerfile's `ARG CHAINER_VERSION=5.4.0`, or its `ENV CHAINER_VERSION 5.4.0`.
+_VERSION_VARIABLE = re.compile(r"""^(?:ARG|ENV) +(\w+)[= ] *["']?(\d[\w.]*)""", re.MULTILINE)
 # A project that rests for this long is over. What follows is a typo's fix, or today's user's own commits.
 _LONGEST_PAUSE = datetime.timedelta(days=365)
 
@@ -207,6 +215,8 @@ def _in_pips_spelling(text: str) -> str:
     def respell(requirement: str, match: re.Match[str]) -> str:
         return match.expand(requirement) + "\n" * match[0].count("\n")
 
+    for name, version in dict(_VERSION_VARIABLE.findall(text)).items():
+        text = re.sub(rf"\$(\{{{name}\}}|{name}\b)", version, text)
     for spelling, requirement in _OTHER_SPELLINGS.items():
         text = re.sub(spelling, functools.partial(respell, requirement), text, flags=re.MULTILINE)
     return text
@@ -215,8 +225,11 @@ def _in_pips_spelling(text: str) -> str:
 def read_text(path: Path) -> str:
     """Return the beginning of a text file, or nothing if it can't be read."""
     try:
-        with path.open(encoding="utf-8-sig", errors="replace") as file:
-            return file.read(_MAX_CHARACTERS)
+        with path.open("rb") as file:
+            # PowerShell writes `pip freeze > requirements.txt` in UTF-16, and pip reads that.
+            is_utf_16 = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+        with path.open(encoding="utf-16" if is_utf_16 else "utf-8-sig", errors="replace") as text:
+            return text.read(_MAX_CHARACTERS)
     except OSError:
         return ""
 

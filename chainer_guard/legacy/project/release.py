@@ -26,7 +26,7 @@ CURRENT = LAST_CHAINER
 _NAMED_IN_README = re.compile(
     r"(?<![\w./-])chainer(?:\]\([^)\s]*\))?(?: *\|(?= *v?\d\.\d+\.\d)|の?バージョンは?)?"
     r"[ *`\"']*\(?(?P<operator>[=<>~: ]*)[\"']?=*(?:v|ver\.? ?|version:? )?"
-    r"(?P<major>[1-7])(?:\.(?P<minor>\d+))?(?:\.[\dx*]+)*(?![\da-z])"
+    r"(?P<major>[1-7])(?![ -](?:[CG]PUs|layers?|epochs|times)\b)(?:\.(?P<minor>\d+))?(?:\.[\dx*]+)*(?![\da-z])"
     r"(?P<more>\+| *以[上降]|\W*or (?:higher|later|newer|above))?",
     re.IGNORECASE | re.ASCII,
 )

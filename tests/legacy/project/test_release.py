@@ -203,6 +203,11 @@ def test_an_f_string_among_python_2_is_newer_than_the_pin(write):
         ({"pyproject.toml": 'python = "^3.6"\nchainer = "^5.2"'}, 3, (5, 4)),
         ({"pyproject.toml": 'chainer = "5.2.0"'}, 3, (5, 2)),
         ({"env.yml": "- chainer==4.1.0", ".python-version": "2.7.13\n"}, 2, (4, 1)),
+        ({"Dockerfile": "FROM chainer/chainer:v4.0.0-python2"}, 2, (4, 0)),
+        ({"Dockerfile": "FROM python:2-slim\nARG V=5.1.0\nRUN pip install chainer==${V}"}, 2, (5, 1)),
+        ({"environment.yml": "- python=2\n- chainer=4"}, 2, (4, 5)),
+        ({"env.yml": "- chainer==4.1.0", ".python-version": "anaconda2-4.1.0\n"}, 2, (4, 1)),
+        ({"README": "Chainer 2 GPUs: 31 seconds"}, 3, (7, 8)),
         ({"README": "| Chainer | 3.5.0 |"}, 3, (3, 5)),
         ({"README": "| Chainer | 3.5 | seconds |"}, 3, (7, 8)),
         ({"README": "環境はchainer3.1.0です"}, 3, (3, 1)),
@@ -215,3 +220,9 @@ def test_each_way_to_record_a_release_is_read(write, files, python, release):
     write({**files, "main.py": "import chainer"})
     found = project.survey(["main.py"])
     assert (found.python, found.chainer) == (python, release)
+
+
+def test_requirements_that_powershell_has_frozen_are_read(write, tmp_path):
+    write({"main.py": IMPORTS})
+    (tmp_path / "requirements.txt").write_bytes("chainer==3.2.0\r\nnumpy==1.14.0\r\n".encode("utf-16"))
+    assert project.survey(["main.py"]).chainer == (3, 2)
