@@ -32,6 +32,8 @@ with h5py.File("words.h5", "w") as file:
 points = numpy.array([(1, 2, 3)], [("x", "f"), ("y", "f"), ("z", "f")])
 assert points[["x", "z"]].view("f").tolist() == [1, 3]
 labels.dtype.kind == "S"
+labels.nbytes
+labels.view("u1")[0] = 65
 numpy.clip(1, 0, -1)
 
 import json
@@ -50,6 +52,8 @@ def test_a_type_check_compares_text_and_hasattr_takes_any_error(folder):
     result = folder.run("--chainer", "1.19", "main.py")
     assert result.stdout == "(2,) False True\n"
     assert 'asks whether an array is of the kind "S"' in result.stderr
+    assert "measures an array of text" in result.stderr
+    assert "doesn't reach the array" in result.stderr
     assert "clips between 0 and -1" in result.stderr
 
 

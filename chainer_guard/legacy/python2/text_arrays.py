@@ -52,9 +52,10 @@ class _TextArrayRewriter(ast.NodeTransformer):
             for keyword in node.keywords:
                 keyword.value = _for_numpy(keyword.value)
         if name in _SHOWS_MEMORY and isinstance(node.func, ast.Attribute):
-            if name == "view" and (not (node.args or node.keywords) or _names_view_of_text(node)):
+            if name == "view" and not _may_view_bytes(node):
                 return node
-            node.func.value = call(memory_of, node.func.value, at=node.func.value)
+            show = memory_to_view if name == "view" else memory_of
+            node.func.value = call(show, node.func.value, at=node.func.value)
         if name == "frombuffer" and node.args and not _names_view_of_text(node):
             node.args[0] = _through(memory_of, node.args[0])
         if name in _KEEPS_BYTES:
@@ -69,6 +70,19 @@ class _TextArrayRewriter(ast.NodeTransformer):
             return call(as_text_if_printable, node, at=node)
         return node
 
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        self.generic_visit(node)
+        if node.attr in ("itemsize", "nbytes") and isinstance(node.ctx, ast.Load):
+            node.value = call(say_if_measuring_text, node.value, at=node.value)
+        return node
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
+        if isinstance(node.ctx, ast.Store) and isinstance(node.value, ast.Call) and _may_view_bytes(node.value):
+            callee = node.value.func
+            if isinstance(callee, ast.Attribute) and callee.attr == "view":
+                callee.value = call(say_if_filling_text, callee.value, at=callee.value)
+        return self.generic_visit(node)
+
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         kinds = set("".join(word for word in words_in(node.comparators[0]) if word.isalpha() and len(word) < 10))
         asks_kind = last_name(node.left) in ("kind", "char") and "dtype" in words_in(node.left)
@@ -76,6 +90,10 @@ class _TextArrayRewriter(ast.NodeTransformer):
         if asks_kind and len(kinds & {"S", "U"}) == 1:
             node.left = call(say_if_text, node.left, at=node.left)
         return node
+
+
+def _may_view_bytes(node: ast.Call) -> bool:
+    return bool(node.args or node.keywords) and not _names_view_of_text(node)
 
 
 def _names_view_of_text(node: ast.Call) -> bool:
@@ -127,6 +145,41 @@ def memory_of(value: Any) -> Any:
             "four bytes for each character.",
         )
     return encoded
+
+
+def memory_to_view(value: Any) -> Any:
+    """Do as `memory_of` does. A script views a blank array in order to fill it."""
+    encoded = memory_of(value)
+    if encoded is not value and not any(encoded.tobytes()):
+        say_if_filling_text(value)
+    return encoded
+
+
+def say_if_filling_text(value: Any) -> Any:
+    """Return the owner of a view to which the script assigns."""
+    if _holds_text(value):
+        say_at_line(
+            "view of text",
+            "views the bytes of an array of text, and gets a copy. What is assigned to it doesn't reach the array, as "
+            "it did in Python 2. Fill an array of numbers, and view that as text.",
+        )
+    return value
+
+
+def say_if_measuring_text(value: Any) -> Any:
+    """Return the owner of `itemsize` or `nbytes`."""
+    if _holds_text(value):
+        say_at_line("size of text", 'measures an array of text. A character has four bytes here, and had one in "S".')
+    return value
+
+
+def _holds_text(value: Any) -> bool:
+    """Return whether this is an array or a dtype with text, also in a field."""
+    numpy = sys.modules.get("numpy")
+    if numpy is None or not isinstance(value, (numpy.ndarray, numpy.dtype)):
+        return False
+    dtype = getattr(value, "dtype", value)
+    return bool(strings.encoded_array(dtype) != dtype)
 
 
 def say_if_text(kind: Any) -> Any:
