@@ -7,12 +7,10 @@ plain `Tracker`, which does nothing.
 from __future__ import annotations
 
 from pathlib import Path
-from typing import IO, Mapping, NamedTuple, Sequence
+from typing import IO, Any, Mapping, NamedTuple, Sequence
 
 ARRAY = "#moment"
 """The name under which a snapshot holds its `Moment`."""
-ARRAY_OF_VERSION_2 = "#files"
-"""The name under which a snapshot of format version 2 holds its `Lengths`."""
 
 
 class Moment(NamedTuple):
@@ -29,16 +27,8 @@ class Moment(NamedTuple):
     true_time: int = 0
     input_position: int | None = None
     """How many bytes of standard input the script had consumed, if that is known."""
-
-
-class Lengths(NamedTuple):
-    """What format version 2 saved in place of a moment."""
-
-    run_id: str
-    folders: int
-    """How many the script had made."""
-    logs: Mapping[str, tuple[int, int, bool]]
-    """The files that grow. Each has how often it had been begun anew, its length, and whether it was open."""
+    old_record: Sequence[Any] = ()
+    """What an earlier release saved instead. The moment then has no number until `replay/upgrade.py` gives it one."""
 
 
 class Tracker:
@@ -65,14 +55,14 @@ class Tracker:
     def note_other_data(self) -> None:
         """Note that the script has given the training other data than its snapshot was made with."""
 
-    def start(self, iteration: int, saved: Moment | Lengths | None, *, is_finished: bool) -> None:
+    def start(self, iteration: int, saved: Moment | None, *, is_finished: bool) -> None:
         """Put the files back to the snapshot that the training has loaded. `is_finished` if it will take no step."""
 
     def moment(self, iteration: int, *, is_saved: bool) -> Moment | None:
         """Return the moment for a snapshot. `is_saved` says that the snapshot is to be written to disk."""
         return None
 
-    def roll_back(self, saved: Moment | Lengths | None) -> None:
+    def roll_back(self, saved: Moment | None) -> None:
         """Put the files back to a snapshot that the training has returned to. All later moments are void."""
 
     def end(self, iteration: int) -> None:

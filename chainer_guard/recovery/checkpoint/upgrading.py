@@ -6,6 +6,7 @@ import ast
 import re
 from typing import Any, Iterator
 
+from ...core.rundir import outputs
 from .nodes import Node, outline
 from .state import State, pack_document
 
@@ -19,6 +20,8 @@ def upgrade(state: State, version: int) -> None:
         _add_datasets(state)
     if version < 3 and "#setup" in state.arrays:
         _digest_texts_in_outlines(state)
+    if version < 3 and "#files" in state.arrays:
+        _add_moment(state)
 
 
 def _add_datasets(state: State) -> None:
@@ -41,6 +44,13 @@ def _digest_texts_in_outlines(state: State) -> None:
     outlines = state.document("#setup")
     upgraded = {path: _STRING_LITERAL.sub(digested, text) for path, text in outlines.items()}
     state.arrays["#setup"] = pack_document(upgraded)
+
+
+def _add_moment(state: State) -> None:
+    """Version 2 saved the lengths of the script's logs. Only the run's ledger can turn those into a numbered moment."""
+    run_id, *lengths = state.document("#files")
+    del state.arrays["#files"]
+    state.arrays[outputs.ARRAY] = pack_document(outputs.Moment(run_id, -1, old_record=lengths))
 
 
 def _iterators_in(part: Any) -> Iterator[Node]:

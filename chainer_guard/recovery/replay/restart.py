@@ -11,7 +11,7 @@ from types import CodeType, FrameType
 from typing import IO, Any, Mapping, Sequence
 
 from ...core.rundir import children, events, heartbeat, outputs
-from ...core.rundir.outputs import Lengths, Moment
+from ...core.rundir.outputs import Moment
 from ...core.rundir.paths import RunPaths
 from ...core.rundir.supervision import Supervision
 from ...core.rundir.units import shown
@@ -509,7 +509,7 @@ class Restart(outputs.Tracker):
         if not self.is_edited and not self._is_nested:
             self.relaunch_without_cache()
 
-    def start(self, iteration: int, saved: Moment | Lengths | None, *, is_finished: bool) -> None:
+    def start(self, iteration: int, saved: Moment | None, *, is_finished: bool) -> None:
         if self._is_nested:
             return
         self.open_files.flush()
@@ -541,10 +541,8 @@ class Restart(outputs.Tracker):
                 moment = None
             self._resume(moment if is_newest or self.stage is None else None)
 
-    def _moment_to_resume(
-        self, recorded: RecordedTraining, iteration: int, saved: Moment | Lengths | None
-    ) -> Moment | None:
-        if isinstance(saved, Lengths):
+    def _moment_to_resume(self, recorded: RecordedTraining, iteration: int, saved: Moment | None) -> Moment | None:
+        if saved is not None and saved.old_record:
             is_last = self._current == self.trainings.newest and saved.run_id == self.ledger.run_id
             return upgrade.moment_of(saved, self.history, self.ledger) if is_last else None
         if saved is not None and saved.run_id == self.ledger.run_id:
@@ -605,11 +603,11 @@ class Restart(outputs.Tracker):
             self.ledger.flush()
             return moment
 
-    def roll_back(self, saved: Moment | Lengths | None) -> None:
+    def roll_back(self, saved: Moment | None) -> None:
         self.open_files.flush()
         self.unseen_files.check_unnamed()
         with interception.lock:
-            if self.stage is not None or not isinstance(saved, Moment) or not self.history.knows(saved.number):
+            if self.stage is not None or saved is None or saved.old_record or not self.history.knows(saved.number):
                 return
             self.open_files.catch_up()
             self.unseen_files.check_descriptors()

@@ -12,16 +12,26 @@ import os
 import re
 import shutil
 import zlib
-from typing import Any, NamedTuple
+from typing import Any, Mapping, NamedTuple
 
 from ...core.rundir import journal
-from ...core.rundir.outputs import Lengths, Moment
+from ...core.rundir.outputs import Moment
 from ...core.rundir.paths import RunPaths
 from .history import ABSENT, FILE, LOST, PREFIX, FileHistory
 from .ledger import Ledger, Row, ledger_file, read_rows
 from .locations import absolute, status_of
 
 _NO_FILE = -1
+
+
+class Lengths(NamedTuple):
+    """What format version 2 saved in place of a moment."""
+
+    run_id: str
+    folders: int
+    """How many the script had made."""
+    logs: Mapping[str, tuple[int, int, bool]]
+    """The files that grow. Each has how often it had been begun anew, its length, and whether it was open."""
 
 
 class OldFile(NamedTuple):
@@ -139,8 +149,9 @@ def _copies_read_after(
     return rows
 
 
-def moment_of(lengths: Lengths, history: FileHistory, ledger: Ledger) -> Moment:
+def moment_of(saved: Moment, history: FileHistory, ledger: Ledger) -> Moment:
     """Return a moment for a snapshot of version 2, and give the history what has changed since."""
+    lengths = Lengths(saved.run_id, *saved.old_record)
     offsets = {str(absolute(path)): length for path, (_, length, was_open) in lengths.logs.items() if was_open}
     known: dict[str, Any] = dict(ledger.rows_of("old moment"))
     number = known.get(repr(lengths))

@@ -503,10 +503,8 @@ class Session:
         self._exits.close()
 
 
-def _moment_of(state: State | None) -> outputs.Moment | outputs.Lengths | None:
+def _moment_of(state: State | None) -> outputs.Moment | None:
     """Return what a snapshot says about the script's files."""
     if state is not None and outputs.ARRAY in state.arrays:
         return outputs.Moment(*state.document(outputs.ARRAY))
-    if state is not None and outputs.ARRAY_OF_VERSION_2 in state.arrays:
-        return outputs.Lengths(*state.document(outputs.ARRAY_OF_VERSION_2))
     return None
