@@ -37,14 +37,17 @@ class LinesByName:
                 self._add(code)
 
     def is_counted_and_read(self, name: str) -> bool:
+        """Return whether one line updates the name, as `self.calls += 1` does, and another makes use of it."""
         reads = self._reads[name]
         writes = self._writes[name]
         return bool(reads & writes) and bool(reads - writes - self._reporting)
 
     def is_consulted(self, name: str) -> bool:
+        """Return whether some line reads a container, other than to add to it or to print it."""
         return bool(self._reads[name] - self._adding - self._reporting)
 
     def is_only_kept_in_order(self, name: str) -> bool:
+        """Return whether a list is used only as a queue, such as one that says what a cache evicts next."""
         return not self._reads[name] - self._ordering - self._reporting
 
     def scratch_keys(self, name: str) -> set[object]:

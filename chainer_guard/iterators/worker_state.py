@@ -196,7 +196,7 @@ def _reader_for(name: str, value: Any, uses: LinesByName, samples: int | None) -
 
 
 class _ChangesInPlace:
-    """Counts the changes to the container in one place. Another container there, such as the next shard, is none."""
+    """Counts the changes in place to a variable's container. Replacing it, as by the next shard, doesn't count."""
 
     def __init__(self, read: _Reader) -> None:
         self._read = read
@@ -214,17 +214,18 @@ class _ChangesInPlace:
 
 
 def _items_under(keys: list[Any], mapping: Any) -> object:
-    return [_mark_of(dict.get(mapping, key)) for key in keys] if isinstance(mapping, dict) else None
+    return [_token_of(dict.get(mapping, key)) for key in keys] if isinstance(mapping, dict) else None
 
 
 def _first_items(scratch: set[object], items: Any) -> object:
     if not isinstance(items, _SEQUENCES):
         return None
     first = enumerate(itertools.islice(items, _ITEMS_READ))
-    return len(items), [_mark_of(item) for index, item in first if index not in scratch]
+    return len(items), [_token_of(item) for index, item in first if index not in scratch]
 
 
-def _mark_of(item: Any) -> object:
+def _token_of(item: Any) -> object:
+    """Return something cheap that differs when the item is replaced by another."""
     return repr(item) if isinstance(item, (*_NUMBERS, str)) else id(item)
 
 
@@ -243,7 +244,7 @@ def _position_of(stream: Any) -> object:
             position.append(native.fields_of(inner))
         elif (frame := inner.gi_frame) is not None:
             needed = [value for name, value in variables_of(frame).items() if is_read_later(frame, name)]
-            position += [frame.f_lasti, *map(_mark_of, needed)]
+            position += [frame.f_lasti, *map(_token_of, needed)]
     return position
 
 

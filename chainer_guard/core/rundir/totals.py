@@ -59,7 +59,7 @@ class Totals:
         self.faults: dict[str, int] = collections.Counter()
         """How many faults there were of each kind."""
         self._is_set_up_inexact = False
-        self._is_load_inexact = False  # A load is journalled as a resume only once it is over.
+        self._is_load_inexact = False  # A warning during a load comes before that load's `resume` event.
         self.has_inexact_files = False
         """Whether the script's files or input may have differed at any time, with or without a resume."""
         self.resumes = {"verified": 0, "inexact": 0, "unverified": 0}

@@ -13,7 +13,7 @@ from .shell import is_shell_script
 from .shell_syntax import ShellCommand
 
 # What a command with one of these prints depends on the time or the machine.
-_OF_THE_MOMENT = re.compile(
+_VARYING_OUTPUT = re.compile(
     r"(?<![\w./-])(conda|date|df|env|free|git|hostname|lscpu|nvidia-smi|pip|printenv|ps|set|top|uname|uptime)(?![\w./-])"
     r"|/proc/|\$\{?([$!]|HOST|SECONDS|SLURM|PBS|CUDA)"
 )
@@ -52,24 +52,25 @@ def file_uses(script: Path) -> FileUses:
 
 
 def matches(path: str, patterns: Iterable[str]) -> bool:
-    """Return whether a file has the name in one of the patterns. Their folders are too often unknown to count."""
+    """Return whether a file has the name in one of the patterns. Folders are ignored, since they are often unknown."""
     return any(fnmatchcase(os.path.basename(path), os.path.basename(pattern)) for pattern in patterns)
 
 
 def _uses_by_word(commands: list[ShellCommand]) -> FileUses:
+    """Return the uses with each file as the script spells it, such as `$out/log`."""
     uses = FileUses([], [], [], [])
     named: set[str] = set()
     read: set[str] = set()
-    is_of_the_moment = False
+    may_vary = False
     for command in commands:
         program, *arguments = command.words or [""]
         operands = [word for word in arguments if not word.startswith("-")]
         written = [name for operator, name in command.redirections if operator == ">"]
         uses.appended.extend(name for operator, name in command.redirections if operator == ">>")
-        is_of_the_moment &= command.follows == "|"
+        may_vary &= command.follows == "|"  # Only a pipe passes the previous command's output on.
         # A command without a program is the end of a block, whose output may be anything.
-        is_of_the_moment |= command.redirects_errors or not program
-        is_of_the_moment |= _OF_THE_MOMENT.search(" ".join(command.words)) is not None
+        may_vary |= command.redirects_errors or not program
+        may_vary |= _VARYING_OUTPUT.search(" ".join(command.words)) is not None
         if program == "tee" and {"-a", "--append"}.intersection(arguments):
             uses.appended.extend(operands)
         elif program == "tee":
@@ -86,7 +87,7 @@ def _uses_by_word(commands: list[ShellCommand]) -> FileUses:
         uses.edited.extend(name for name in targets if name in read and name not in uses.replaced)
         replaced = [name for name in written if name not in named]
         uses.replaced.extend(replaced)
-        uses.notes.extend(name for name in replaced if is_of_the_moment or _LOG.search(name))
+        uses.notes.extend(name for name in replaced if may_vary or _LOG.search(name))
     return uses
 
 

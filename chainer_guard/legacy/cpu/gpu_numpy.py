@@ -95,7 +95,7 @@ def isinstance_on_gpu(value: object, kind: type) -> bool:
 
 
 def module_of(owner: Any) -> Any:
-    """Return `owner.xp`."""
+    """Return `owner.xp`, or our stand-in for NumPy if the script has sent the owner to the GPU."""
     module = owner.xp
     if module is numpy and _is_on_gpu(owner):
         return _XP

@@ -29,7 +29,7 @@ def version_test(result: _Value) -> _Value:
 def tested_for_unicode(value: Any) -> Any:
     """Return the value, or the type, of which the script asks whether it is `unicode` rather than `str`."""
     if isinstance(value, str) or value is str:
-        what = "asks whether text is unicode. All text is here, also what Python 2 held as str."
+        what = "asks whether text is unicode. Here all text is unicode, even what Python 2 held as str."
         say_at_line("unicode", what, max_lines=1)
     return value
 

@@ -61,7 +61,7 @@ def _sub(pattern: Any, *arguments: Any, **named: Any) -> Any:
 
 
 _SEARCHES = ("findall", "finditer", "match", "search")
-#: What stands for each method of a compiled pattern, and for each function of `re`.
+# What stands for each method of a compiled pattern, and for each function of `re`.
 METHODS: dict[str, Callable[..., Any]] = {
     **{name: functools.partial(_call, getattr(re.Pattern, name)) for name in _SEARCHES},
     "sub": functools.partial(_call, _sub),

@@ -190,6 +190,7 @@ def say_if_text(kind: Any) -> Any:
 
 
 def say_if_bytes(made: Any) -> Any:
+    """Return a new `memmap` or `chararray`, with a warning if it holds strings, which can't be made text."""
     if getattr(getattr(made, "dtype", None), "kind", "") == "S":
         say_at_line("mapped bytes", "makes an array whose strings stay bytes. A dictionary of words won't find them.")
     return made

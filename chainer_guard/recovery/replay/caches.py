@@ -58,7 +58,7 @@ class Caches:
         self.ever_missed = {row[0] for row in ledger.rows_of("missed")}
         self.ever_missed.update(path for _, paths in ledger.rows_of("still missing") for path in paths)
         self.used: dict[int, str] = {}
-        """A path for each site whose cache this restart has used since it was last found to be on the recorded path."""
+        """The caches that this restart has used since it last came to a recorded training, by the call that asked."""
         self._may_have_built = False
         """Whether the set-up has made something that it had looked for, since the last training."""
         self._began = time.monotonic()

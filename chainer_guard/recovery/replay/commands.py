@@ -280,7 +280,7 @@ class Commands:
         )
         self._restart.irreversible.note(warning, self._restart.history.moment)
 
-    def _note_librarys(self, words: object, folder: object, frame: FrameType | None) -> None:
+    def _note_library_command(self, words: object, folder: object, frame: FrameType | None) -> None:
         """Note a command that a library, such as `asyncio`, starts for a training. We don't follow those."""
         if not self._restart.is_training or interception.asking_script(frame) is None:
             return
@@ -390,7 +390,7 @@ class Commands:
         caller = interception.starter_of_command(interception.direct_caller())
         record = None
         if caller is None:
-            self._note_librarys(command, None, interception.direct_caller())
+            self._note_library_command(command, None, interception.direct_caller())
         else:
             record = self.begin(command, caller)
         status = stock(command) if record is None or record.status is None else record.status
@@ -408,7 +408,7 @@ class Commands:
             if interception.is_active and caller is not None:
                 command = self.begin(words, caller, folder=rest[_INDEX_OF_CWD], is_awaited=_is_awaited(caller))
             elif interception.is_active:
-                self._note_librarys(words, rest[_INDEX_OF_CWD], sys._getframe(1))
+                self._note_library_command(words, rest[_INDEX_OF_CWD], sys._getframe(1))
             if command is not None and command.is_repeated:
                 import inspect  # Slow to import, and only a restart needs it.
 

@@ -8,11 +8,11 @@ from ...core.rundir import events
 from .ledger import Ledger
 
 ANY_MOMENT = sys.maxsize
-"""Stands for the moment of something that every restart and every roll-back gets wrong."""
+"""The moment of an act that matters to every restart and roll-back, however short a way it goes back."""
 
 
 class IrreversibleActs:
-    """Knows each act by its warning, and holds the newest moment after which it has happened."""
+    """The acts of one run, such as running a command. Each is stored as its warning, with the last moment before it."""
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger

@@ -30,7 +30,7 @@ class KeptFiles:
         self.rescued = rescued
         """The folder for copies that outlast the run, because they may hold something that is nowhere else."""
         self.before_linking: Callable[[str], None] | None = None
-        """Is told of each real file that is about to get a hard link."""
+        """A function to call with each real file that is about to get a hard link."""
         self._folder = folder
         self._last_number = 0
         self._unchecked_bytes = 0

@@ -24,14 +24,17 @@ from .irreversible import IrreversibleActs
 from .ledger import Ledger
 from .locations import is_file
 
-# Libraries keep their scratch files here. So they do in hidden folders, such as ~/.cache.
+# Libraries keep their scratch files here, and in hidden folders such as ~/.cache.
 _SCRATCH = ("/dev/", "/proc/", "/run/", "/sys/", "/tmp/", "/var/")
 # A script that has more than this writes them in passing, and naming a few is enough.
 _MAX_NAMED = 20
 
 
 class UnseenFiles:
-    """Has such files named after a fault. Make it before the script has run."""
+    """Records those files, so that a restart or a roll-back can warn of them.
+
+    Make it before the script runs, since it ignores the files that are open by then, such as redirected output.
+    """
 
     def __init__(self, ledger: Ledger, history: FileHistory, databases: Databases, acts: IrreversibleActs) -> None:
         self._ledger = ledger
@@ -62,7 +65,7 @@ class UnseenFiles:
             self._unnamed[file] = _signature(file)
 
     def check_unnamed(self) -> None:
-        """Call this without holding the lock, since it flushes the files."""
+        """Note whether the training has written to a `TemporaryFile`. This flushes them, so don't hold the lock."""
         if any(_signature(file) not in (None, signature) for file, signature in list(self._unnamed.items())):
             with interception.lock:
                 self._acts.note(
@@ -71,7 +74,10 @@ class UnseenFiles:
                 )
 
     def check_descriptors(self) -> None:
-        """Call this when the history has caught up. A file's size tells nothing, since C code has buffers too."""
+        """Note each file that is open for writing and isn't in the history, which must be up to date.
+
+        A file counts even if it hasn't grown, since C code may hold its rows in a buffer.
+        """
         for path in _open_for_writing():
             if path not in self._found and len(self._found) < _MAX_NAMED and self._is_unexplained(path):
                 self._found.add(path)

@@ -130,7 +130,7 @@ def _sets_computed_variable(code: CodeType) -> bool:
 
 
 def _may_be_the_scripts(value: Any) -> bool:
-    """Return False for what has only the same name as an attribute of the script's: an import, or a patch of ours."""
+    """Return whether the script may have assigned a library's new attribute. Imports and our patches set some too."""
     namespace = value.__globals__ if type(value) is FunctionType else {}
     is_ours = str(namespace.get("__name__")).startswith("chainer_guard.")
     return not (is_ours or issubclass(type(value), ModuleType) or is_incidental(value))

@@ -50,7 +50,7 @@ class Setup:
         self.frozen: dict[str, tuple[bool, bool]] = {}
         """The `members.gradient_flags` of the parameters that need no gradient, by their paths."""
         self.handle_uses: HandleUses | None = None
-        """It is worked out only for a training that has such handles."""
+        """How the script uses its Events, Futures and open files. It is None until a capture meets one."""
         self.presets = Presets()
         self.surveys = datasets.Surveys()
         self.graphs: list[weakref.ref[chainer.FunctionNode]] = []

@@ -379,7 +379,7 @@ class Encoder:
             return node
         if (subject := handles.subject_of(handle)) is not None:
             node["subject"] = self.setup.unsaved.digest(subject)
-        if (opening := handles.how_to_open(handle)) is not None and self._handle_uses().is_assigned_unseen(name):
+        if (opening := handles.how_to_open(handle)) is not None and self._handle_uses().is_assigned_untested(name):
             node["opening"] = opening
         return node
 

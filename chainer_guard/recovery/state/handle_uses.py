@@ -41,8 +41,8 @@ class HandleUses:
         """Return whether `is_set` may be called on the variable or attribute of this name."""
         return self._polls_unnamed or name in self._polled
 
-    def is_assigned_unseen(self, name: str) -> bool:
-        """Return whether the code assigns this name without a look at it, and so won't notice that it is empty."""
+    def is_assigned_untested(self, name: str) -> bool:
+        """Return whether the code assigns this name without testing it first, and so won't notice that it is empty."""
         return name in self._assigned and name not in self._tested_first
 
     def _add(self, code: CodeType) -> None:

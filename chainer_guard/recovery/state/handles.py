@@ -21,7 +21,7 @@ import numpy
 from .kinds import ATOMS, qualified_name
 from .members import attributes_of
 
-_marks_of_jobs: weakref.WeakKeyDictionary[Any, bytes] = weakref.WeakKeyDictionary()
+_tokens_of_jobs: weakref.WeakKeyDictionary[Any, bytes] = weakref.WeakKeyDictionary()
 
 
 def subject_of(handle: Any) -> Any:
@@ -82,6 +82,7 @@ def open_again(opening: dict[str, Any]) -> Any:
 
 
 def _mapped_part(array: Any) -> Any:
+    """Return the file and the part of it that a memory map shows, or None if the map can write to the file."""
     if array.mode not in ("r", "c"):
         return None
     whole = array
@@ -97,9 +98,9 @@ def _part_of_hdf5(part: Any) -> Any:
     return part.file.filename, part.name
 
 
-def _mark_of_job(job: Any) -> bytes:
+def _token_of_job(job: Any) -> bytes:
     """Return a value that no other job has, since its result may not even be there yet."""
-    return _marks_of_jobs.setdefault(job, os.urandom(8))
+    return _tokens_of_jobs.setdefault(job, os.urandom(8))
 
 
 def _settings(function: Any) -> Any:
@@ -113,10 +114,10 @@ _FINDERS: dict[str, Callable[[Any], Any]] = {
     "chainer.dataset.convert._ArbitraryCallableConverter": operator.attrgetter("base_callable"),
     "chainer.function.Function": _settings,
     "chainer.function_node.FunctionNode": _settings,
-    "concurrent.futures._base.Future": _mark_of_job,
+    "concurrent.futures._base.Future": _token_of_job,
     "functools._lru_cache_wrapper": operator.attrgetter("__wrapped__"),
     "h5py._hl.base.HLObject": _part_of_hdf5,
-    "multiprocessing.pool.ApplyResult": _mark_of_job,
+    "multiprocessing.pool.ApplyResult": _token_of_job,
     "re.Pattern": operator.attrgetter("pattern", "flags"),
     qualified_name(numpy.lib.npyio.NpzFile): operator.attrgetter("zip.filename"),
     qualified_name(numpy.memmap): _mapped_part,
