@@ -345,7 +345,8 @@ class Restart(outputs.Tracker):
         if moment is not None:
             beginning = self.trainings.by_name[self._current].beginning
             adopted |= self._rewritten_by_an_edit(beginning.number if beginning else 0)
-            self._warn_of_other_names()
+            if beginning is not None:
+                self._warn_of_other_names()
             arrival.undo(moment.number, ())
         else:
             self._changed_off_the_record = self.history.new_moment()
@@ -354,7 +355,7 @@ class Restart(outputs.Tracker):
 
     def _warn_of_other_names(self) -> None:
         new = sorted(self._new_on_the_stage())
-        if new and not self.is_edited and self.trainings.by_name[self._current].beginning is not None:
+        if new and not self.is_edited:
             events.warning(
                 f"the restart has made {shown(new[0])}, which the first start didn't. Its name may come from the "
                 "process id, the machine or other runs' files. The run's results may now be in two places."
@@ -418,6 +419,8 @@ class Restart(outputs.Tracker):
             Arrival(self.history, self.stage, self.open_files).adopt(self._new_on_the_stage())
             if not is_new:
                 self._rescue_products_of(line)
+            elif self.trainings.began_in_earlier_release and not self.is_training:
+                upgrade.rescue_from_command(line, self.history.kept)
         if self.stage is None:
             self.open_files.settle()
             self.open_files.note_inherited()
@@ -567,6 +570,11 @@ class Restart(outputs.Tracker):
         if moment is not None:
             self._note_return(moment)
         if self.stage is not None:
+            if self.trainings.by_name[self._current].beginning is None:
+                made = self._new_on_the_stage()
+                upgrade.rescue_from_drafts(made, self.stage, self.history.kept)
+                if not self.is_edited:
+                    upgrade.warn_of_new_names(made)
             self._arrive_at(moment)
         elif moment is not None and self._changed_off_the_record is not None:
             self.moments.roll_back(moment, self.history.changed_since(self._changed_off_the_record))

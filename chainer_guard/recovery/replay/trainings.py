@@ -27,6 +27,7 @@ class RecordedTraining:
     """A digest of what the set-up gave it to start from."""
     first_iteration: int
     beginning: Moment | None
+    """It is None for a training that an earlier release began."""
     last_iteration: int = 0
     end: Moment | None = None
     is_finished: bool = False
@@ -42,6 +43,10 @@ class RecordedTrainings:
         """The trainings that a start was interrupted in, and that no later start has come to."""
         for row in rows:
             self.apply(row)
+
+    @property
+    def began_in_earlier_release(self) -> bool:
+        return any(training.beginning is None for training in self.by_name.values())
 
     def apply(self, row: Row) -> None:
         kind = row[0]

@@ -2,24 +2,30 @@
 
 Format version 1 recorded nothing but its checkpoints. Version 2 had a ledger of another kind, `.ledger.jsonl`, with
 the clock's readings, the folders that the run had made, and the length of each log. It kept few old contents, so most
-files are shown to a restart as they are today.
+files are shown to a restart as they are today. What such a run's set-up would destroy by running again is first copied.
 """
 
 from __future__ import annotations
 
+import filecmp
 import hashlib
 import os
 import re
 import shutil
 import zlib
-from typing import Any, Mapping, NamedTuple
+from typing import Any, Iterable, Mapping, NamedTuple
 
-from ...core.rundir import journal
+from ...core.rundir import events, journal
 from ...core.rundir.outputs import Moment
 from ...core.rundir.paths import RunPaths
-from .history import ABSENT, FILE, LOST, PREFIX, FileHistory
+from ...core.rundir.units import shown
+from .command_changes import CommandChanges
+from .command_lines import CommandLine
+from .history import ABSENT, FILE, LOST, PREFIX, FileHistory, How
+from .kept import KeptFiles
 from .ledger import Ledger, Row, ledger_file, read_rows
-from .locations import absolute, status_of
+from .locations import absolute, is_file, status_of, tree
+from .stage import Stage
 
 _NO_FILE = -1
 
@@ -147,6 +153,43 @@ def _copies_read_after(
             shutil.copy2(copy, paths.replay / "kept" / name)
             rows.append(["before", absolute(path), moment, FILE, copy.stat().st_size, name])
     return rows
+
+
+def warn_of_new_names(made: set[str]) -> None:
+    """Warn if the set-up has made a path that doesn't really exist, and that the first start so can't have left."""
+    new = sorted(path for path in made if status_of(path) is None)
+    if new:
+        events.warning(
+            f"the restart has made {shown(new[0])}, which wasn't there before. This run began under chainer-guard "
+            "0.1.0, which didn't record all that a name may come from, such as a UUID. If the run's earlier results "
+            "are under another name, they stay there, and the rest go to this one."
+        )
+
+
+def rescue_from_drafts(made: set[str], stage: Stage, kept: KeptFiles) -> None:
+    """Copy the files that the set-up's drafts are about to replace, such as a log that it has opened with "w"."""
+    drafts = {path: stage.changed[path] for path in made - stage.appended if is_file(path)}
+    replaced = [path for path, draft in drafts.items() if draft and is_file(draft) and not filecmp.cmp(path, draft)]
+    _rescue(replaced, kept, "the set-up writes its files anew")
+
+
+def rescue_from_command(line: CommandLine, kept: KeptFiles) -> None:
+    """Copy the files that a set-up's command is about to remove or add to."""
+    removed = [path for top in line.removed() for path in tree(top)]
+    appended = [path for path, how in CommandChanges(line).paths.items() if how is How.APPEND]
+    _rescue(filter(is_file, {*removed, *appended}), kept, f"`{line.name}` runs again")
+
+
+def _rescue(paths: Iterable[str], kept: KeptFiles, what_happens: str) -> None:
+    files = sorted(paths)
+    for path in files:
+        kept.rescue(path)
+    if files:
+        events.inexact(
+            "files",
+            f"WARNING: {what_happens}, since this run began under chainer-guard 0.1.0, which kept no record of that. "
+            f"The files that change, such as {shown(files[0])}, were first copied to {shown(str(kept.rescued))}.",
+        )
 
 
 def moment_of(saved: Moment, history: FileHistory, ledger: Ledger) -> Moment:

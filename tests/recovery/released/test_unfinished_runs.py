@@ -42,3 +42,19 @@ def test_a_run_of_the_second_release_resumes_with_its_folder_and_logs(tmp_path):
     assert files == files_after_running(tmp_path / "unfaulted")[1]
     # The run was stored with NumPy 2.5.5, and any other release is rightly named.
     assert not [line for line in result.stderr.splitlines() if "WARNING" in line and "numpy was 2.5.5" not in line]
+
+
+def test_a_set_up_that_the_first_release_did_not_record_loses_nothing(tmp_path):
+    directory = tmp_path / ".chainer-guard/train-b394384860"
+    shutil.copytree(HERE / "run", directory)
+    set_up = "import os, uuid\nos.system('rm -rf plots')\nos.mkdir('out-' + uuid.uuid4().hex)\nopen('rows', 'w')\n"
+    (tmp_path / "rows").write_text("1")
+    (tmp_path / "train.py").write_text(set_up + (HERE / "train.py").read_text())
+    (tmp_path / "plots").mkdir()
+    (tmp_path / "plots/loss.txt").write_text("0.5")
+    result = support.python("-m", "chainer_guard", "run", "train.py", "run", cwd=tmp_path)
+    assert [copy.read_text() for copy in directory.rglob("loss.txt")] == ["0.5"]
+    assert [copy.read_text() for copy in directory.rglob("rows")] == ["1"]
+    assert "`rm` runs again" in result.stderr
+    (out,) = tmp_path.glob("out-*")
+    assert f"the restart has made {out.name}" in result.stderr
