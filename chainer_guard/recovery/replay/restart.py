@@ -361,6 +361,14 @@ class Restart(outputs.Tracker):
                 "process id, the machine or other runs' files. The run's results may now be in two places."
             )
 
+    def _check_unrecorded_drafts(self) -> None:
+        """Call this before new drafts become real. In an earlier release's run, they may only seem to be new."""
+        if self.stage is not None and self.trainings.began_in_earlier_release:
+            made = self._new_on_the_stage()
+            upgrade.rescue_from_drafts(made, self.stage, self.history.kept)
+            if not self.is_edited:
+                upgrade.warn_of_new_names(made)
+
     def _complete(self, arrival: Arrival, moment: Moment | None) -> None:
         self.stage = None
         self._tell_of_unchecked_caches()
@@ -416,6 +424,7 @@ class Restart(outputs.Tracker):
         elif self.stage is not None:
             if is_new and not self.is_edited:
                 self.relaunch_without_cache()
+            self._check_unrecorded_drafts()
             Arrival(self.history, self.stage, self.open_files).adopt(self._new_on_the_stage())
             if not is_new:
                 self._rescue_products_of(line)
@@ -570,11 +579,7 @@ class Restart(outputs.Tracker):
         if moment is not None:
             self._note_return(moment)
         if self.stage is not None:
-            if self.trainings.by_name[self._current].beginning is None:
-                made = self._new_on_the_stage()
-                upgrade.rescue_from_drafts(made, self.stage, self.history.kept)
-                if not self.is_edited:
-                    upgrade.warn_of_new_names(made)
+            self._check_unrecorded_drafts()
             self._arrive_at(moment)
         elif moment is not None and self._changed_off_the_record is not None:
             self.moments.roll_back(moment, self.history.changed_since(self._changed_off_the_record))

@@ -86,13 +86,22 @@ def convert(paths: RunPaths, run_id: str) -> None:
 
 def _rows_for_version_1(paths: RunPaths) -> list[Row]:
     trainings = [training for training in paths.trainings() if RunPaths(training).checkpoints()]
-    if not trainings or sum(event["event"] == "launch" for event in _events(paths)) < 2:
+    if not trainings or not _was_launched_before(paths):
         return []
     rows: list[Row] = []
     for training in trainings:
         name = os.path.relpath(training, paths.directory)
         rows += [["training", name, 0], ["end", name, RunPaths(training).checkpoints()[-1][0]]]
     return rows
+
+
+def _was_launched_before(paths: RunPaths) -> bool:
+    """Return whether an earlier command has run here. Version 1 wrote no `launch` event, so its `start` counts."""
+    launches = 0
+    for event in _events(paths):
+        if event["event"] == "launch" or event.get("versions", {}).get("chainer-guard") == "0.1.0":
+            launches += 1
+    return launches > 1
 
 
 def _old_homes(paths: RunPaths) -> list[str]:
@@ -160,8 +169,8 @@ def warn_of_new_names(made: set[str]) -> None:
     new = sorted(path for path in made if status_of(path) is None)
     if new:
         events.warning(
-            f"the restart has made {shown(new[0])}, which wasn't there before. This run began under chainer-guard "
-            "0.1.0, which didn't record all that a name may come from, such as a UUID. If the run's earlier results "
+            f"the restart has made {shown(new[0])}, which wasn't there before. Its name may come from a UUID or "
+            "the like, of which the run has no record (chainer-guard 0.1.0 kept none). If the run's earlier results "
             "are under another name, they stay there, and the rest go to this one."
         )
 
@@ -187,7 +196,7 @@ def _rescue(paths: Iterable[str], kept: KeptFiles, what_happens: str) -> None:
     if files:
         events.inexact(
             "files",
-            f"WARNING: {what_happens}, since this run began under chainer-guard 0.1.0, which kept no record of that. "
+            f"WARNING: {what_happens}, since the run has no record of that (chainer-guard 0.1.0 kept none). "
             f"The files that change, such as {shown(files[0])}, were first copied to {shown(str(kept.rescued))}.",
         )
 

@@ -44,6 +44,7 @@ def test_a_run_of_the_second_release_resumes_with_its_folder_and_logs(tmp_path):
     assert not [line for line in result.stderr.splitlines() if "WARNING" in line and "numpy was 2.5.5" not in line]
 
 
+@pytest.mark.slow
 def test_a_set_up_that_the_first_release_did_not_record_loses_nothing(tmp_path):
     directory = tmp_path / ".chainer-guard/train-b394384860"
     shutil.copytree(HERE / "run", directory)
