@@ -207,6 +207,25 @@ def only_counts(stream: Any) -> bool:
     return all(type(source) in (range, itertools.count) for source in sources(stream))
 
 
+def range_left(stream: Any) -> tuple[range, int | None] | None:
+    """Return the numbers that a range's iterator has left, and the next index if `enumerate` is around it.
+
+    Progress bars are looked through. Any other stream gives None.
+    """
+    if type(stream) is enumerate:
+        inner, index = stream.__reduce__()[1]
+        found = range_left(inner)
+        return (found[0], index) if found is not None and found[1] is None else None
+    if type(stream) is _RANGE:
+        _, (whole,), taken = stream.__reduce__()
+        return whole[taken:], None
+    if _progress_bar_of(stream) is None or not only_counts(stream):
+        return None
+    if not _has_started(stream):
+        return range_left(iter(_behind_progress_bar(stream)))
+    return next(filter(None, map(range_left, iterators_in(stream))), None)
+
+
 def is_quick(stream: Any) -> bool:
     """Return whether passing over a stream's items runs no Python, and changes nothing else."""
     return all(type(source) in _QUICK_SOURCES for source in sources(stream))

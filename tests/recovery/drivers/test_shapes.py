@@ -10,7 +10,7 @@ import pytest
 @pytest.mark.parametrize(
     "shapes",
     [
-        "nested iterator wrapped_iterator shards",
+        "nested iterator wrapped_iterator shards growing",
         "methods generator expression warm_up late_episodes",
         "truncated adversarial uncleared much_evaluated",
         "folds another_optimizer two_in_an_epoch",

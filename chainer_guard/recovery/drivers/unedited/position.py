@@ -9,6 +9,7 @@ from typing import Any, Sequence
 
 import numpy
 
+from ....core.rundir import outputs
 from ...state import generators, streams
 from ...state.kinds import ATOMS
 from ...state.scopes import saves_itself
@@ -27,6 +28,7 @@ class LoopPosition:
 
     def __init__(self, loop: OpenLoop, parent: LoopPosition | None) -> None:
         self.loop = loop
+        self._is_inner = parent is not None
         self.entry = 0
         """How many times the same loop had already run in the enclosing pass."""
         if parent is not None:
@@ -82,7 +84,24 @@ class LoopPosition:
             "passes": passes_done,
             "described": self.is_described(),
             "opening": opening,
+            "range": self._range_left(at_head=at_head),
         }
+
+    def _range_left(self, *, at_head: bool) -> list[int | None] | None:
+        """Return the start, stop and step of what an inner loop over a range has left, and `enumerate`'s next index.
+
+        A restart can't be trusted to compute `range(len(replay_buffer) // 32)` alike, since it does so before the
+        snapshot is loaded.
+        """
+        found = streams.range_left(self.loop.iterator) if self._is_inner else None
+        if found is None:
+            return None
+        numbers, index = found
+        again = 0 if at_head else 1  # A pass that has begun takes its item once more.
+        if index is not None:
+            index -= again
+        start = numbers.start - again * numbers.step
+        return [start, start + (len(numbers) + again) * numbers.step, numbers.step, index]
 
     def jump(self, saved: dict[str, Any], *, is_innermost: bool) -> None:
         """Turn the loop's first head into the head of the saved pass."""
@@ -95,6 +114,12 @@ class LoopPosition:
                 streams.pass_over(loop.iterator, saved["passes"])
         loop.passes = saved["passes"]
         self.opening = saved["opening"]
+        # An edit may have changed the loop's bound on purpose.
+        if saved.get("range") not in (None, self._range_left(at_head=True)) and not outputs.tracker.is_edited:
+            *bounds, index = saved["range"]
+            numbers = range(*bounds)
+            loop.iterator = iter(numbers) if index is None else enumerate(numbers, index)
+            self.length = loop.passes + len(numbers)
 
     def note_opening(self, first_values: openings.FirstValues, sources: Sequence[Any], iteration: int) -> None:
         """Note what this pass's opening statements start from. `sources` are the random generators."""

@@ -129,6 +129,17 @@ def shards():
     return digest(model)
 
 
+def growing():
+    """How long the inner loops are depends on objects that a restart has only once the snapshot is loaded."""
+    (model, optimizer), games = make(), []
+    for _ in range(3):
+        games.append(Fitter)
+        for first in range(len(games)):
+            for number, start in enumerate(range(first, 4 * len(games), 3), 1):
+                learn(model, optimizer, X[start:][: 2 + number], Y[start:][: 2 + number])
+    return digest(model, optimizer.t)
+
+
 def warm_up():
     """The first passes are too quick to be followed."""
     (model, optimizer), memory = make(), collections.deque(maxlen=4)
