@@ -130,14 +130,12 @@ class TrainingObjects:
         if self.has_custom_step:
             self._note_counts()
 
-    def restored(self, roots: Roots, *, with_gradients: bool) -> None:
+    def restored(self, roots: Roots) -> None:
         """Finish the load of a saved state into `roots`."""
         scopes = {**self.scopes, LIBRARIES: self._libraries.scope()}
         for name, variables in roots[SCRIPT].items():
             scopes[name].put(vars(variables))
         self._counts_before = []
-        if with_gradients:
-            self._note_counts()
 
     def accumulating(self) -> list[chainer.Link]:
         """Return the models whose gradients the last step left for the next one."""
@@ -150,10 +148,12 @@ class TrainingObjects:
     def with_needed_gradients(self) -> list[chainer.Link]:
         """Return the models whose gradients a snapshot must hold.
 
-        Chainer's updaters step only the optimizer "main". Any other is an extension's, and gathers until that runs.
+        Nothing tells when the user's own step clears them. A GAN's often leaves some in the discriminator after its
+        update. Chainer's updaters step only the optimizer "main". Any other is an extension's, and gathers until
+        that runs.
         """
         if self.has_custom_step or self.keeps_gradients or self._updater is None:
-            return self.accumulating()
+            return self.models()
         main = self._updater.get_all_optimizers().get("main")
         return [model for model in self.models() if main is None or model is not main.target]
 

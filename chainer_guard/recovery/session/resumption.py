@@ -56,7 +56,7 @@ class Resumption:
             if state.iteration or origin.path.parent != directory:
                 raise
             return False  # No step is lost by starting afresh.
-        self._stepper.restored(roots, restore)
+        self._stepper.restored(roots)
         self._stepper.objects.repeatability.resumed(state.about)
         self.is_finished = origin.finished and not restore.edits.moves_the_end
         if origin.path == RunPaths(directory).diverged:

@@ -24,7 +24,7 @@ from ...core.rundir import events, heartbeat
 from ...diagnostics.faults.recording import record_fault
 from ..checkpoint.state import State
 from ..state.baseline import Roots, Setup
-from ..state.restore import Restore, plan_return
+from ..state.restore import plan_return
 from . import splitting
 from .cudnn import CudnnSettings
 from .fingerprints import Verifier
@@ -275,7 +275,7 @@ class Stepper:
         redoes_steps = state.iteration < self.fault_place.iteration - self.healer.skips_in_a_row
         self._cudnn.apply({})  # Undo our changes to cuDNN's settings. `restored` makes them again.
         restore.apply()
-        self.restored(roots, restore)
+        self.restored(roots)
 
         # A GPU's kernels may turn NaN into 0, so the steps before a late finding say nothing about how they should go.
         self.verifier.rolled_back(were_sound=not (self._is_searching and self.objects.gpu_random.in_use))
@@ -283,9 +283,9 @@ class Stepper:
         events.recovery("roll-back", f"rolled back to iteration {state.iteration}", aloud=redoes_steps)
         return True
 
-    def restored(self, roots: Roots, restore: Restore) -> None:
+    def restored(self, roots: Roots) -> None:
         """Forget the last step, since the objects have been given a saved state."""
-        self.objects.restored(roots, with_gradients=restore.gradients_restored)
+        self.objects.restored(roots)
         self._cudnn.apply(self.healer.notes)
         self.healer.skips_in_a_row = 0
         self.has_unchecked_steps = False

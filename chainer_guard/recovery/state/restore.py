@@ -42,7 +42,6 @@ class Restore(Decoder):
         models = roots.get("model", {})
         device = next((link.device for link in models.values()), chainer.get_device(-1))
         super().__init__(state, setup, edits, device)
-        self.gradients_restored = False
         self.unsaved: list[str] = list(state.optional_document("#unsaved", ()))
         """What the saved run had changed, and no snapshot can hold. A new process would do no better."""
         self.other_data = self._find_other_data()
@@ -227,7 +226,6 @@ class Restore(Decoder):
         self._parameter_array(node, current, path)
         self._later(current.cleargrad)
         if "grad" in node:
-            self.gradients_restored |= "rule" in node and path.startswith("model/")
             self._later(current._set_grad_without_check, self._new_array(node["grad"], on_device=True))
         flags = node.get("requires_grad", self.setup.frozen.get(path, members.NOT_FROZEN))
         if tuple(flags) != members.gradient_flags(current):

@@ -204,6 +204,22 @@ def test_gradients_that_an_optimizer_gathers_are_saved(tmp_path, updater):
     assert_exact(tmp_path, equip, updater=updater)
 
 
+def test_gradients_that_a_step_leaves_after_its_update_are_saved(tmp_path):
+    class Uncleared(chainer_guard.GuardedUpdater):
+        def update_core(self):
+            optimizer = self.get_optimizer("main")
+            if not self.iteration:
+                optimizer.target.cleargrads()
+            optimizer.target(*self.converter(self.get_iterator("main").next())).backward()
+            optimizer.update()
+
+    def equip(trainer):
+        trainer.updater.__class__ = Uncleared
+
+    assert resumed(tmp_path, equip) == train(tmp_path / "stock", equip, guard=False)
+    assert not said(tmp_path)
+
+
 def test_an_installed_package_that_was_started_is_the_users(tmp_path):
     package = tmp_path / "site-packages/project"
     package.mkdir(parents=True)
