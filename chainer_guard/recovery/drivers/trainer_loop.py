@@ -108,7 +108,7 @@ class TrainerLoop(abc.ABC):
         """Give the Trainer what a load has put into `_progress`."""
         trainer = self.trainer
         trainer.observation = self._progress["observation"]
-        trainer._snapshot_elapsed_time += self._progress["elapsed"] - trainer.elapsed_time
+        trainer._start_at -= self._progress["elapsed"] - trainer.elapsed_time
         for entry in self._entries:
             graph = entry.extension
             if isinstance(graph, extensions.DumpGraph) and graph._flag_called and graph._original_flag is not None:

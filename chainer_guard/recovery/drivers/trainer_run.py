@@ -11,7 +11,7 @@ from chainer.training import Extension, Trainer, extensions
 
 from ...core.rundir import events, paths
 from ...core.rundir.supervision import Supervision
-from ...core.source.ownership import is_own_module
+from ...core.source.ownership import is_own_module, is_stock
 from ...diagnostics.faults.recording import record_fault
 from ...diagnostics.watchers import crash
 from ...diagnostics.watchers.errors import warn_on_error
@@ -148,6 +148,8 @@ class TrainerRun(TrainerLoop):
 
     def _end_iteration(self) -> bool:
         if self._session.resumption.is_finished:
+            if is_stock(self._stop_trigger.trigger):  # It was saved as before it fired, and may be used again.
+                self._stop_trigger.ask(self.trainer)
             self._session.finish()
             return True
         return super()._end_iteration()
@@ -159,9 +161,12 @@ class TrainerRun(TrainerLoop):
 
     def _ask_stop_trigger(self) -> bool:
         is_over = super()._ask_stop_trigger()
-        if self._is_just_resumed:  # The script may now ask for fewer steps than are done.
+        if self._is_just_resumed:
             self._is_just_resumed = False
-            return is_over or self._stop_trigger.is_past_the_end(self._updater)
+            # The script may now ask for fewer steps than are done. Otherwise a length that is passed means nothing:
+            # a subclass of IntervalTrigger may use its period only for how often it looks.
+            if self._session.resumption.may_have_another_end:
+                return is_over or self._stop_trigger.is_past_the_end(self._updater)
         return is_over
 
     def _finish(self) -> None:

@@ -31,6 +31,8 @@ class Resumption:
         self._is_supervised = is_supervised
         self.is_finished = False
         """Whether the saved training had finished, so that no step is left to take."""
+        self.may_have_another_end = False
+        """Whether the stop trigger may have been set up otherwise than in the saved run."""
         self.is_edited = False
         self.edited: list[str] = []
         """The paths of the settings that the script has changed since the checkpoint."""
@@ -44,6 +46,7 @@ class Resumption:
         state = origin.state
         if state is None:
             self._load_stock_snapshot(origin.path, setup)
+            self.may_have_another_end = True
             return True
         loaded = self._training.iteration()
         if loaded > state.iteration and not _saw_script_save(loaded, directory, journal_directory):
@@ -59,6 +62,8 @@ class Resumption:
         self._stepper.restored(roots)
         self._stepper.objects.repeatability.resumed(state.about)
         self.is_finished = origin.finished and not restore.edits.moves_the_end
+        of_the_end = [path for path in restore.edits.now if path.startswith(END_OF_TRAINING)]
+        self.may_have_another_end = any(map(restore.edits.edited, of_the_end))
         if origin.path == RunPaths(directory).diverged:
             events.diverged(f"the training at {identity.label} has diverged before, and isn't trained again.")
         self._say_resumed(origin.path)

@@ -40,6 +40,24 @@ def test_fewer_steps_than_are_done_stop_at_once(out):
     assert runs.train(out, steps=5)["iteration"] == 7
 
 
+def test_a_stop_trigger_whose_period_is_not_its_length_goes_on(tmp_path):
+    class Until(chainer.training.triggers.IntervalTrigger):
+        def __call__(self, trainer):
+            return super().__call__(trainer) and trainer.updater.iteration >= 12
+
+    def train(*fault):
+        runs.Fault.arm(*fault)
+        trainer = runs.build(tmp_path)
+        trainer.stop_trigger = Until(2, "iteration")
+        trainer.run()
+        return trainer.updater.iteration
+
+    with pytest.raises(runs.Injected):
+        train("forward", 7)
+    assert train() == 12
+    assert runs.events(tmp_path, "resume")
+
+
 def test_a_changed_learning_rate_and_dropout_are_used_and_named(out):
     runs.train(out, rate=0.5, dropout=0.1)
     optimizer = runs.Fault.updater.get_optimizer("main")
