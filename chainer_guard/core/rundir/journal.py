@@ -29,9 +29,13 @@ class Journal:
     def __init__(self, directory: str | os.PathLike[str], iteration: Callable[[], int] = lambda: 0) -> None:
         self.directory = Path(directory).absolute()
         self.iteration = iteration
+        self.inexact_reasons: set[object] = set()
+        """The reasons of the `inexact` events that have been written through this object."""
         self._failing = False
 
     def write(self, event: str, **fields: object) -> None:
+        if event == "inexact":
+            self.inexact_reasons.add(fields.get("reason"))
         entry = {"time": round(time.time(), 3), "event": event, "iteration": self.iteration(), **fields}
         line = json.dumps({**strict(entry), "event": event}).encode() + b"\n"
         try:
@@ -86,6 +90,11 @@ def muted() -> Iterator[None]:
 
 def active() -> Journal | None:
     return _open[-1] if _open else None
+
+
+def inexact_reasons() -> set[object]:
+    """Return the reasons of the `inexact` events in the journals that this process has open, since it opened them."""
+    return {reason for journal in _open for reason in journal.inexact_reasons}
 
 
 def record(event: str, **fields: object) -> None:

@@ -21,7 +21,7 @@ import chainer
 import xxhash
 
 from ...core import backward
-from ...core.rundir import events
+from ...core.rundir import events, journal
 from ...core.rundir.units import some
 from ...core.system.files import remove
 from ...core.system.processes import after_fork
@@ -36,6 +36,8 @@ _SLOTS = 4096
 _NOISE = {2: 4e-3, 4: 1e-5, 8: 1e-12}
 # Newer GPUs multiply float32 in TF32, which keeps 10 bits of the 23, if the algorithm that is chosen uses it.
 _TF32_NOISE = 5e-3
+# A resume that has been called inexact for one of these reasons isn't verified by steps that match.
+_KNOWN_LOSSES = frozenset({"resume", "files", "stdin"})
 
 _OTHER_DATA = (
     "The split, the order or the augmentation depends on something that isn't saved, such as another library's "
@@ -114,6 +116,7 @@ class Verifier:
 
         self._latest: Reading | PendingReading | None = None
         self._latest_step = 0
+        self._last_iteration = 0
         self._pending: collections.deque[tuple[int, int, PendingReading]] = collections.deque()
         """The readings that are still on their way from a GPU, each after its step and the digest of its remedies."""
 
@@ -155,6 +158,7 @@ class Verifier:
 
     def _expect(self, timeline: int | None, occasion: str) -> None:
         self._expected = self._ring.after(timeline, self._iteration()) if timeline else {}
+        self._last_iteration = self._iteration()
         self._occasion = occasion
         self._is_edited = False
         self._compares_losses = True
@@ -170,8 +174,13 @@ class Verifier:
 
     def between_steps(self) -> None:
         """Record and compare the steps that are over, as far as their numbers have come from the GPU."""
+        iteration = self._iteration()
+        if iteration < self._last_iteration:  # The script has loaded an earlier snapshot of its own.
+            self._pending.clear()
+            self.start_new_timeline()
+        self._last_iteration = iteration
         latest = self._latest
-        if latest is not None and self._latest_step <= self._iteration():
+        if latest is not None and self._latest_step <= iteration:
             self._latest = None
             remedies = 0
             if self._remedies:
@@ -235,7 +244,7 @@ class Verifier:
     def _conclude(self) -> None:
         steps = self._matched
         self._matched = 0
-        if steps and self._occasion == "resume":
+        if steps and self._occasion == "resume" and _KNOWN_LOSSES.isdisjoint(journal.inexact_reasons()):
             message = f"the resume is verified: {some(steps, 'redone step')} had the same inputs and loss as before."
             events.verified(message, steps, aloud=self._is_aloud)
 

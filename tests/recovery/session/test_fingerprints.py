@@ -2,7 +2,7 @@
 
 import json
 
-from chainer_guard.core.rundir import journal
+from chainer_guard.core.rundir import events, journal
 from tests import runs, support
 
 import chainer
@@ -55,6 +55,16 @@ def test_a_mismatch_is_told_with_its_step_and_kind(tmp_path, monkeypatch, part, 
     runs.train(tmp_path, device=device)
     assert verdicts(tmp_path) == [reason]
     assert "Step 4 was redone" in runs.events(tmp_path, "inexact")[0]["message"]
+
+
+def test_a_warning_during_the_load_rules_out_verified(tmp_path, monkeypatch):
+    runs.crash(tmp_path, TORN)
+    monkeypatch.setattr(
+        "chainer_guard.recovery.state.libraries.LibraryGlobals._write",
+        lambda *_: events.inexact("resume", "a generator starts afresh"),
+    )
+    runs.train(tmp_path)
+    assert verdicts(tmp_path) == ["resume"]
 
 
 def test_an_edit_is_no_mismatch_then_or_after_the_next_crash(tmp_path):
