@@ -200,6 +200,7 @@ class TrainerLoop(abc.ABC):
         iteration = self.iteration()
         try:
             self._stepper.begin(iteration)
+            self._stepper.is_in_step = True
             self._update()
         except RollBack:
             pass
@@ -208,6 +209,7 @@ class TrainerLoop(abc.ABC):
             if not self._absorbs(error, Place(iteration)):
                 raise
         finally:
+            self._stepper.is_in_step = False
             self._follow_replacements()
 
     def _run_remaining(self) -> None:

@@ -66,6 +66,8 @@ class Stepper:
         """The step or the extension with which training goes on after a load of the newest snapshot."""
         self.snapshot_wanted_at: Place | None = None
         """A place that has failed without a remedy. It is redone only to have the state before it saved."""
+        self.is_in_step = False
+        """Whether a Trainer's own call of `update` is running. An extension may call that too."""
         self._place = Place(0)
         self._cudnn = CudnnSettings()
         self._is_alone = objects.ranks().size == 1
@@ -114,6 +116,10 @@ class Stepper:
 
     def run(self, update_core: Callable[[], object]) -> bool:
         """Call a GuardedUpdater's `update_core`, and return True. Return False if its batch is skipped instead."""
+        if not self.is_in_step:  # A fault here is the calling extension's, and is healed as such.
+            self.has_unchecked_steps = self._heals_nan
+            update_core()
+            return True
         healer = self.healer
         remedy = healer.remedies.get(self._place)
         if remedy is not None and remedy.bad_batch is not None:

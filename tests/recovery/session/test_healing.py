@@ -341,6 +341,19 @@ def test_healing_reaches_through_an_update_of_the_users(tmp_path, phase):
     assert actions(tmp_path) == ["retry"]
 
 
+def test_a_step_that_an_extension_takes_heals(tmp_path):
+    def train(out, *fault):
+        runs.Fault.arm(*fault)
+        trainer = runs.build(out)
+        once = chainer.training.triggers.ManualScheduleTrigger(4, "iteration")
+        trainer.extend(lambda _: trainer.updater.update(), name="extra", trigger=once)
+        trainer.run()
+        return runs.outcome(trainer)
+
+    assert train(tmp_path, "forward", 4, "memory") == train(tmp_path / "unfaulted")
+    assert actions(tmp_path) == ["retry"]
+
+
 def test_a_nan_loss_with_finite_gradients_is_trained_on(tmp_path):
     def train(out, **options):
         runs.Fault.arm()
