@@ -59,6 +59,8 @@ class Placement:
         # An empty path, as argparse defaults often are, asks for nothing special.
         resume = True if options.resume in (None, "") else options.resume
         self._is_fresh = resume is False or bool(supervision and supervision.fresh)
+        self._is_nested = supervision is not None and supervision.open_sessions > 0
+        """Whether this training runs inside a step or an extension of another."""
         self._moved: list[tuple[Path, Path, str]] = []
         self._passed_over: list[SavedTraining] = []
         if supervision is not None and options.directory is None:
@@ -178,6 +180,10 @@ class Placement:
         if self.run_id is None:
             atexit.register(self._note_uncaught_exception, os.getpid())
 
+    def pass_nested(self, last: int) -> None:
+        """Claim the numbers of the trainings that ran inside this one before its checkpoint, up to `last`."""
+        self._claimed.update(range(self._number + 1, last + 1))
+
     def note_script_unfinished(self) -> None:
         """Note that training is over, but the script didn't reach its end. The next start must not train again."""
         with contextlib.suppress(OSError):  # The checkpoints couldn't be written there either, which has been said.
@@ -228,7 +234,8 @@ class Placement:
     def _goes_on_in_place(self, about: dict[str, Any] | None, finished: bool) -> bool:
         """Return whether the checkpoints in the training's own directory are to be resumed or restored."""
         if self._is_of_this_run(about):
-            return True
+            # A nested training that has finished is redone with the step around it, whose files have been undone.
+            return not (finished and self._is_nested)
         has_other_source = self.source is not None and (about or {}).get("source") != self.source
         if self._is_fresh or has_other_source:
             return False

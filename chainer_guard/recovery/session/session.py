@@ -125,6 +125,7 @@ class Session:
         supervision = self._supervision
         self.placement = Placement(self._identity, self._options, self._default, self.ranks, supervision)
         self.directory = self.placement.directory
+        self._number = supervision.trainers_started if supervision else 0
         outputs.tracker.approach(self.directory, self._identity.label, self._identity.beginning)
         self.journal_directory = self.ranks.directory(supervision.directory) if supervision else self.directory
 
@@ -166,6 +167,8 @@ class Session:
         moment = _moment_of(origin.state) if origin and resumed else None
         outputs.tracker.start(self._iteration(), moment, is_finished=self.resumption.is_finished)
         self._exits.callback(lambda: outputs.tracker.end(self._iteration()))
+        if resumed and origin is not None and origin.state is not None:
+            self._pass_nested_trainings(origin.state.about)
         self._arrived_at = self._snapshot_at = self._began_at = self._iteration()
         self._began_time = time.monotonic()
         if self._supervision is not None and self._supervision.rehearse:
@@ -183,6 +186,17 @@ class Session:
             watched = Watched(self._objects.optimizers, self._training.observation, trainer)
             self._mistakes.start(watched, self._arrived_at)
         return resumed
+
+    def _pass_nested_trainings(self, about: dict[str, Any]) -> None:
+        """Go on counting from the last Trainer that this training had started, as an extension that fits a probe does.
+
+        Otherwise the next of those would be taken for the first.
+        """
+        last = about.get("last_nested")
+        if last and self._supervision is not None and about.get("run_id") == self.placement.run_id:
+            self.placement.pass_nested(last)
+            self._supervision.trainers_started = last
+            heartbeat.cells[heartbeat.TRAINER] = last
 
     def _take_directory(self) -> None:
         try:
@@ -335,6 +349,8 @@ class Session:
             state.arrays[outputs.ARRAY] = pack_document(moment)
         self._snapshot_at = self._iteration()
         state.about[identity.ABOUT] = vars(self._identity)
+        if self._supervision is not None and self._supervision.trainers_started > self._number:
+            state.about["last_nested"] = self._supervision.trainers_started
         state.about.update(
             iteration=self._iteration(),
             finished=finished,
