@@ -60,7 +60,7 @@ def test_a_mismatch_is_told_with_its_step_and_kind(tmp_path, monkeypatch, part, 
 def test_a_warning_during_the_load_rules_out_verified(tmp_path, monkeypatch):
     runs.crash(tmp_path, TORN)
     monkeypatch.setattr(
-        "chainer_guard.recovery.state.libraries.LibraryGlobals._write",
+        "chainer_guard.recovery.state.imports.import_again",
         lambda *_: events.inexact("resume", "a generator starts afresh"),
     )
     runs.train(tmp_path)
