@@ -27,3 +27,12 @@ def test_a_killed_loop_resumes_exactly(tmp_path, shapes):
     assert not events(tmp_path, "inexact") + warnings, done.stderr
     redone = collections.Counter(lines)["step"] - collections.Counter(expected)["step"]
     assert redone <= 4 * kills
+
+
+@pytest.mark.slow
+def test_an_opening_that_a_restart_could_not_run_is_not_saved_within(tmp_path):
+    expected = plain(tmp_path, "shapes.py", "taught")
+    done = guarded(tmp_path, "shapes.py", "taught", strike="SIGKILL:12")
+    assert len(events(tmp_path, "restart")) == 1
+    assert results(done.stdout.splitlines()) == results(expected), done.stderr
+    assert "because of `teacher`" in done.stderr

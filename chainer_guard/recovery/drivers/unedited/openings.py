@@ -16,6 +16,7 @@ import argparse
 import collections.abc
 import contextlib
 import dis
+import re
 from types import CodeType, FrameType, FunctionType, SimpleNamespace
 from typing import Any, Iterable, Iterator, Mapping, Tuple
 
@@ -49,6 +50,8 @@ class FirstValues:
         self._code = frame and frame.f_code
         self._names: dict[tuple[CodeType, int, int], set[str]] = {}
         self._values: dict[Route, Any] = {}
+        self._rows = {name: _rows_of(value) for name, value in _variables_of(frame).items() if value is not None}
+        """Has every variable that the set-up has given a value, with its length if it is a pandas table."""
         for route, value in _reachable(_variables_of(frame), None):
             is_data = type(value) in (list, tuple) and len(value) > _MAX_ITEMS
             self._values[route] = _NOT_PLAIN if is_data else _plain_copy(value)
@@ -74,6 +77,35 @@ class FirstValues:
             elif copy is not _NOT_PLAIN and not (is_known and _is_same(self._values[route], copy)):
                 found.append([list(route), copy])
         return found
+
+    def out_of_reach(self, frame: FrameType, names: set[str]) -> set[str]:
+        """Return those variables that a restart has no likeness of: a new object, or a table that has grown."""
+        found = set()
+        for name, value in _variables_of(frame).items():
+            is_new = name not in self._rows or self._rows[name] != _rows_of(value)
+            if name in names and is_new and _plain_copy(value) is _NOT_PLAIN:
+                found.add(name)
+        return found
+
+
+def read_before_set(code: CodeType, lines: range) -> set[str]:
+    """Return the variables that these lines read before they assign them."""
+    starts = dict(dis.findlinestarts(code))
+    line = 0
+    is_read_first: dict[str, bool] = {}
+    for instruction in dis.get_instructions(code):
+        line = starts.get(instruction.offset) or line
+        # Python 3.13 has instructions for two variables, such as STORE_FAST_LOAD_FAST.
+        actions = re.findall(r"(LOAD|STORE)_(?:FAST(?!_AND_CLEAR)|NAME|GLOBAL|DEREF)", instruction.opname)
+        if line in lines:
+            for action, name in zip(actions, _names_in([instruction.argval])):
+                is_read_first.setdefault(name, action == "LOAD")
+    return {name for name, is_read in is_read_first.items() if is_read}
+
+
+def _rows_of(value: Any) -> int | None:
+    cls = type(value)
+    return len(value) if cls.__name__ in ("DataFrame", "Series") and cls.__module__.startswith("pandas") else None
 
 
 def put_back(frame: FrameType, values: list[list[Any]]) -> None:

@@ -42,6 +42,9 @@ class LoopPosition:
         self._entries: collections.Counter[str] = collections.Counter()
         self._pass_of_entries = 0
         self._line_of_inner_loop = 0
+        self._out_of_reach: set[str] = set()
+        """The variables that the current pass began with, and that its opening doesn't hold."""
+        self._read_before_line: dict[int, set[str]] = {}
 
     def count_entry(self, site: str) -> int:
         """Note that an inner loop begins, and return how often it has done so before in this pass."""
@@ -70,6 +73,16 @@ class LoopPosition:
         loop = self.loop
         is_near = loop.iterator is None or loop.passes <= _MAX_REPLAYED_ITEMS or streams.is_quick(loop.iterator)
         return is_near and (self.opening is not None or loop.passes == 1)
+
+    def variable_out_of_reach(self) -> str | None:
+        """Return a variable that this pass has read on its way to the inner loop, and that a restart would lack."""
+        frame = self.loop.frame
+        if not self._out_of_reach or frame is None:
+            return None
+        line = frame.f_lineno
+        if line not in self._read_before_line:
+            self._read_before_line[line] = openings.read_before_set(frame.f_code, range(self.loop.site.line, line))
+        return min(self._out_of_reach & self._read_before_line[line], default=None)
 
     def saved(self, *, at_head: bool) -> dict[str, Any]:
         """`at_head` says that the loop stands between two passes, and not inside one."""
@@ -127,6 +140,9 @@ class LoopPosition:
         assert frame is not None
         # In the first pass no inner loop has run yet, so any line from the head on may belong to the opening.
         names = first_values.names_used(frame, self.loop.site.line, self._line_of_inner_loop or sys.maxsize)
+        if not self._is_inner:  # An inner loop's variables may come from the opening of the pass around it.
+            read = set().union(*self._read_before_line.values()) if self._read_before_line else names
+            self._out_of_reach = first_values.out_of_reach(frame, read)
         self.opening = {
             "values": first_values.changed(frame, names),
             "generators": [generators.peek(source) for source in sources],

@@ -88,6 +88,8 @@ class SavePoints:
                 return False
             if name not in self.unfit:
                 self._fall_back("a graph that is backpropagated in a later pass", can=bool(enclosing))
+        if enclosing and name not in self.unfit and (variable := enclosing[0].variable_out_of_reach()):
+            self._fall_back(f"`{variable}`, which the lines above it read and an earlier pass has made", can=True)
         if name not in self._inspected and name not in self.unfit:
             self._inspected.add(name)
             has_graphs = self._inspect()

@@ -1,6 +1,7 @@
 """shapes.py NAME ...: trains in each of those loops in turn. Every optimizer takes at least 14 steps."""
 
 import collections
+import copy
 import itertools
 import os
 import random
@@ -138,6 +139,18 @@ def growing():
             for number, start in enumerate(range(first, 4 * len(games), 3), 1):
                 learn(model, optimizer, X[start:][: 2 + number], Y[start:][: 2 + number])
     return digest(model, optimizer.t)
+
+
+def taught():
+    """Each epoch begins by asking a copy of the model that the epoch before has made."""
+    (model, optimizer), teacher, scores = make(), None, []
+    for epoch in range(4):
+        if epoch:
+            scores.append(float(teacher(X).array.sum()))
+        for _ in range(4):
+            learn(model, optimizer, X, Y)
+        teacher = copy.deepcopy(model)
+    return digest(model, scores)
 
 
 def warm_up():
