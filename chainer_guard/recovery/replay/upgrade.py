@@ -179,7 +179,7 @@ def rescue_from_drafts(made: set[str], stage: Stage, kept: KeptFiles) -> None:
     """Copy the files that the set-up's drafts are about to replace, such as a log that it has opened with "w"."""
     drafts = {path: stage.changed[path] for path in made - stage.appended if is_file(path)}
     replaced = [path for path, draft in drafts.items() if draft and is_file(draft) and not filecmp.cmp(path, draft)]
-    _rescue(replaced, kept, "the set-up writes its files anew")
+    _rescue(replaced, kept, "the set-up empties or rewrites files again")
 
 
 def rescue_from_command(line: CommandLine, kept: KeptFiles) -> None:
@@ -196,7 +196,7 @@ def _rescue(paths: Iterable[str], kept: KeptFiles, what_happens: str) -> None:
     if files:
         events.inexact(
             "files",
-            f"WARNING: {what_happens}, since the run has no record of that (chainer-guard 0.1.0 kept none). "
+            f"WARNING: {what_happens}, since chainer-guard 0.1.0 didn't record that it had already done so. "
             f"The files that change, such as {shown(files[0])}, were first copied to {shown(str(kept.rescued))}.",
         )
 
