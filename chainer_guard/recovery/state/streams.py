@@ -212,11 +212,12 @@ def range_left(stream: Any) -> tuple[range, int | None] | None:
 
     Progress bars are looked through. Any other stream gives None.
     """
-    if type(stream) is enumerate:
+    cls = type(stream)
+    if cls is enumerate:
         inner, index = stream.__reduce__()[1]
         found = range_left(inner)
         return (found[0], index) if found is not None and found[1] is None else None
-    if type(stream) is _RANGE:
+    if cls is _RANGE:
         _, (whole,), taken = stream.__reduce__()
         return whole[taken:], None
     if _progress_bar_of(stream) is None or not only_counts(stream):
