@@ -21,7 +21,7 @@ from ...core.rundir.paths import RunPaths
 from ...core.rundir.units import shown
 from .command_changes import CommandChanges
 from .command_lines import CommandLine
-from .history import ABSENT, FILE, LOST, PREFIX, FileHistory, How
+from .history import ABSENT, FILE, LOST, PREFIX, FileHistory
 from .kept import KeptFiles
 from .ledger import Ledger, Row, ledger_file, read_rows
 from .locations import absolute, is_file, status_of, tree
@@ -183,10 +183,16 @@ def rescue_from_drafts(made: set[str], stage: Stage, kept: KeptFiles) -> None:
 
 
 def rescue_from_command(line: CommandLine, kept: KeptFiles) -> None:
-    """Copy the files that a set-up's command is about to remove or add to."""
+    """Copy the files that a set-up's command is about to change. Warn if its words don't tell which those are."""
+    changes = CommandChanges(line)
     removed = [path for top in line.removed() for path in tree(top)]
-    appended = [path for path, how in CommandChanges(line).paths.items() if how is How.APPEND]
-    _rescue(filter(is_file, {*removed, *appended}), kept, f"`{line.name}` runs again")
+    _rescue(filter(is_file, {*removed, *changes.paths}), kept, f"`{line.name}` runs again")
+    if changes.unknown_program is not None:
+        events.inexact(
+            "files",
+            f"WARNING: `{changes.unknown_program}` runs again, since chainer-guard 0.1.0 didn't record that the set-up "
+            "had already run it. If it removes or rewrites the run's results, check them.",
+        )
 
 
 def _rescue(paths: Iterable[str], kept: KeptFiles, what_happens: str) -> None:

@@ -1,5 +1,6 @@
 """Run directories that earlier releases left unfinished resume exactly."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -49,6 +50,8 @@ def test_a_set_up_that_the_first_release_did_not_record_loses_nothing(tmp_path):
     directory = tmp_path / ".chainer-guard/train-b394384860"
     shutil.copytree(HERE / "run", directory)
     set_up = "import os, uuid\nos.system('rm -rf plots')\nos.mkdir('out-' + uuid.uuid4().hex)\nopen('rows', 'w')\n"
+    set_up += "os.system('sh clean.sh')\n"
+    (tmp_path / "clean.sh").write_text("")
     (tmp_path / "rows").write_text("1")
     (tmp_path / "train.py").write_text(set_up + (HERE / "train.py").read_text())
     (tmp_path / "plots").mkdir()
@@ -57,5 +60,6 @@ def test_a_set_up_that_the_first_release_did_not_record_loses_nothing(tmp_path):
     assert [copy.read_text() for copy in directory.rglob("loss.txt")] == ["0.5"]
     assert [copy.read_text() for copy in directory.rglob("rows")] == ["1"]
     assert "`rm` runs again" in result.stderr
+    assert re.search(r"`[^`]*sh` runs again", result.stderr)
     (out,) = tmp_path.glob("out-*")
     assert f"the restart has made {out.name}" in result.stderr
