@@ -8,7 +8,7 @@
         scale = 3
 
 A restart that finds the file has another `pid`, `name` and `scale`. Only `scale` is a reason to build the file again.
-The `pid` would differ all the same, and nothing goes on to read `name`.
+The `pid` would differ all the same, and nothing but its own loop reads `name`.
 """
 
 from __future__ import annotations
@@ -35,6 +35,7 @@ _UNREPEATED = frozenset(
 )
 # These functions and methods only convert what they are given.
 _CONVERTING = frozenset({"float", "format", "int", "join", "round", "split", "str"})
+_LOOPS = (ast.For, ast.While, ast.DictComp, ast.GeneratorExp, ast.ListComp, ast.SetComp)
 
 
 def matter(then: Mapping[str, str], now: Mapping[str, str], files: Iterable[str]) -> bool:
@@ -43,24 +44,31 @@ def matter(then: Mapping[str, str], now: Mapping[str, str], files: Iterable[str]
     A variable that only one of them has isn't compared. Neither is one that holds an object in both, such as a
     dictionary that comes back as an `NpzFile`.
     """
-    changed_names = set()
+    changed_paths = []
     for path in then.keys() & now.keys():
         outlines = then[path], now[path]
         if then[path] == now[path] or path.startswith(_PROGRESS) or all(each.startswith("<") for each in outlines):
             continue
         if "#" in path or any(each.startswith(("<", "[")) for each in outlines):
             return True  # A container may be in use under another name.
-        parts = [urllib.parse.unquote(part) for part in path.split("/")]
-        if not _is_leftover(parts):
-            changed_names.add(parts[-1])
-    return bool(changed_names) and not changed_names <= _unrepeated_names(_trees(files))
+        changed_paths.append([urllib.parse.unquote(part) for part in path.split("/")])
+    if not changed_paths:
+        return False
+    trees = _trees(files)
+    changed_names = {parts[-1] for parts in changed_paths if not _is_leftover(parts, trees)}
+    return not changed_names <= _unrepeated_names(trees)
 
 
-def _is_leftover(path: list[str]) -> bool:
-    """Return whether a path is that of a running frame's variable which will never be read again."""
+def _is_leftover(path: list[str], trees: list[ast.Module]) -> bool:
+    """Return whether a path is that of a running frame's variable whose value has gone no further.
+
+    That it is never read again isn't enough. `def step(factor=scale)` has put the value where no outline shows it.
+    """
     if len(path) != 3 or path[0] != SCRIPT:
         return False
     _, scope, name = path
+    if not trees or any(_is_read_outside_its_loops(tree, name) for tree in trees):
+        return False
     frames = []
     frame: FrameType | None = sys._getframe()
     while frame is not None:
@@ -68,6 +76,21 @@ def _is_leftover(path: list[str]) -> bool:
             frames.append(frame)
         frame = frame.f_back
     return bool(frames) and not any(is_read_later(each, name) for each in frames)
+
+
+def _is_read_outside_its_loops(node: ast.AST, name: str) -> bool:
+    """Return whether some code reads a variable anywhere but in a loop that assigns it, or in the test of an `if`."""
+    if isinstance(node, ast.Name):
+        return node.id == name and isinstance(node.ctx, ast.Load)
+    if isinstance(node, _LOOPS) and _assigns(node, name):
+        return False
+    children = [*node.body, *node.orelse] if isinstance(node, ast.If) else ast.iter_child_nodes(node)
+    return any(_is_read_outside_its_loops(child, name) for child in children)
+
+
+def _assigns(code: ast.AST, name: str) -> bool:
+    variables = (node for node in ast.walk(code) if isinstance(node, ast.Name))
+    return any(variable.id == name and isinstance(variable.ctx, ast.Store) for variable in variables)
 
 
 def _has_scope(frame: FrameType, scope: str) -> bool:

@@ -30,12 +30,14 @@ def test_only_values_of_the_process_are_excused(tmp_path):
     assert all(map(matters, ["reused", "statistics", "info/scale"]))
 
 
-def test_a_number_matters_only_if_it_is_read_later():
+def test_a_number_matters_only_if_it_is_read_later_or_was_passed_on(tmp_path):
+    (tmp_path / "train.py").write_text("for leftover in names: print(leftover)\ndef step(factor=passed): pass")
+
     def differs(name, then="1", now="3"):
         path = f"script/frame 0 main/{name}"
-        return differences.matter({path: then}, {path: now}, [])
+        return differences.matter({path: then}, {path: now}, [str(tmp_path / "train.py")])
 
-    def main(leftover, scale):
-        return differs("leftover"), differs("leftover", "[]", "[1]"), differs("scale"), scale
+    def main(leftover, scale, passed):
+        return differs("leftover"), differs("leftover", "[]", "[1]"), differs("passed"), differs("scale"), scale
 
-    assert main(1, 3) == (False, True, True, 3)
+    assert main(1, 3, 3) == (False, True, True, True, 3)
