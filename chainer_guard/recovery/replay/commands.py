@@ -102,6 +102,8 @@ class CommandListener(Protocol):
     @property
     def set_up(self) -> int: ...
 
+    def note_activity(self, caller: FrameType | None) -> None: ...
+
     def before_command(self, line: CommandLine, caller: FrameType | None, *, is_new: bool) -> None: ...
 
     def after_command(self) -> Moment | None: ...
@@ -119,6 +121,9 @@ class Commands:
         self._total_bytes = 0
         self._running: dict[int, CommandRecord] = {}
         self._started_sites = {row[0] for row in ledger.rows_of("started")}
+        self._unfollowed_earlier = set(map(tuple, ledger.rows_of("unfollowed")))
+        """The set-ups and sites at which libraries have started commands for earlier starts."""
+        self._unfollowed_now: set[tuple[int, int]] = set()
         self._last_in_training: int = max((row[0] for row in ledger.rows_of("ran")), default=-1)
         """The newest moment after which a training has started a command."""
         self._changing: set[str] = set()
@@ -281,8 +286,8 @@ class Commands:
         self._restart.irreversible.note(warning, self._restart.history.moment)
 
     def _note_library_command(self, words: object, folder: object, frame: FrameType | None) -> None:
-        """Note a command that a library, such as `asyncio`, starts for a training. We don't follow those."""
-        if not self._restart.is_training or interception.asking_script(frame) is None:
+        """Note a command that a library, such as `asyncio`, starts for the script. We don't follow those."""
+        if interception.asking_script(frame) is None:
             return
         while frame is not None and not interception.is_scripts(frame):
             if interception.module_of(frame).partition(".")[0] in _HARMLESS_STARTERS:
@@ -290,9 +295,27 @@ class Commands:
             frame = frame.f_back
         line = CommandLine(words, folder)
         changes = CommandChanges(line)
-        if changes.unknown_program is not None or changes.paths:
-            with interception.lock:
-                self._note_irreversible(changes.unknown_program or line.name)
+        if changes.unknown_program is None and not changes.paths:
+            return
+        program = changes.unknown_program or line.name
+        with interception.lock:
+            if self._restart.is_training:
+                self._note_irreversible(program)
+            else:
+                self._note_unfollowed_in_set_up(program, frame)
+
+    def _note_unfollowed_in_set_up(self, program: str, caller: FrameType | None) -> None:
+        """Record a set-up's command that no restart can skip, and name it if an earlier start has run it too."""
+        self._restart.note_activity(caller)
+        call = self._restart.set_up, interception.site(caller)
+        if call in self._unfollowed_earlier:
+            irreversible.tell(
+                f"the set-up runs `{program}` for the second time, since it starts it in a way that the guard can't "
+                "follow. Check any file that it adds to, moves or removes. With `subprocess`, it would run only once."
+            )
+        elif call not in self._unfollowed_now:
+            self._unfollowed_now.add(call)
+            self._ledger.add("unfollowed", *call)
 
     def seal_changes(self) -> None:
         """Note how a training's commands have left their files. Any later change is someone else's, and stays."""
@@ -387,13 +410,25 @@ class Commands:
     # The functions that are intercepted.
 
     def system(self, stock: Stock, /, command: Any) -> int:
+        return self._run(command, functools.partial(stock, command))
+
+    def spawn(self, stock: Stock, /, mode: int, file: Any, words: Any, *rest: Any) -> int:
+        """Stand for `os._spawnvef`, which `os.spawnlp` and all its relatives call."""
+        start = functools.partial(stock, mode, file, words, *rest)
+        if mode == os.P_WAIT:
+            return self._run(words, start)
+        self._note_library_command(words, None, interception.direct_caller())
+        return start()
+
+    def _run(self, command: object, run: Callable[[], int]) -> int:
+        """Return the status of a command that the script waits for. `run` is called unless that is on record."""
         caller = interception.starter_of_command(interception.direct_caller())
         record = None
         if caller is None:
             self._note_library_command(command, None, interception.direct_caller())
         else:
             record = self.begin(command, caller)
-        status = stock(command) if record is None or record.status is None else record.status
+        status = run() if record is None or record.status is None else record.status
         self.seal_changes()
         if record is not None:
             self.end(record, status)
@@ -482,6 +517,7 @@ class Commands:
 def install(commands: Commands) -> None:
     parts = [
         interception.intercept("os:system", commands.system),
+        interception.intercept("os:_spawnvef", commands.spawn),
         wrap("subprocess:Popen._execute_child", commands.starting),
         wrap("subprocess:Popen._communicate", commands.communicating),
         wrap("subprocess:Popen.wait", commands.waiting),

@@ -30,6 +30,7 @@ from .workers import WorkerReporter
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _FLAGS_OF_MODE = {"w": os.O_CREAT | os.O_TRUNC, "a": os.O_CREAT | os.O_APPEND, "x": os.O_CREAT | os.O_EXCL}
 _OPEN_PARAMETERS = ("buffering", "encoding", "errors", "newline", "closefd", "opener")
+_STANDARD_INPUT = frozenset({"/dev/stdin", "/dev/fd/0", "/proc/self/fd/0"})
 _HIDDEN = (HOME.name, os.fsencode(HOME.name))
 
 
@@ -98,7 +99,7 @@ class _Opens:
         if not files.restart.is_training:
             files.note_read(file)
         files.note_read_in_background(file)
-        if type(file) is str and file == "/dev/stdin" and self._standard_input is not None:
+        if type(file) is str and file in _STANDARD_INPUT and self._standard_input is not None:
             self._standard_input.attach(opened)
         return opened
 
@@ -154,6 +155,16 @@ class _Looking:
             raise
         files.note_found(path, options.get("dir_fd"))
         return result
+
+    def getctime(self, stock: Stock, /, filename: Any) -> float:
+        """Stand for `os.path.getctime`, by which scripts find their newest or oldest snapshot.
+
+        Putting a file back gives it a new ctime. So after a fault, the run's files answer with their time of writing.
+        """
+        restart = self._files.restart
+        if restart.has_missed_or_redone_steps and self._files.tracked(filename) in restart.history.befores:
+            return os.path.getmtime(filename)
+        return stock(filename)
 
     def chdir(self, stock: Stock, /, path: Any) -> None:
         with lock:
@@ -398,6 +409,7 @@ def install(files: ScriptFiles, standard_input: StandardInput | None) -> None:
     # These modules take `open` as they are imported, which may have happened already.
     opens += [target for target in ("bz2:_builtin_open", "tarfile:bltn_open") if target.split(":")[0] in sys.modules]
     parts += [intercept(target, opening.open, in_workers=True) for target in opens]
+    parts.append(intercept("posixpath:getctime", looking.getctime))
     parts.append(intercept("glob:iglob", looking.iglob))
     parts.append(wrap("pathlib:Path.glob", functools.partial(looking.path_globbing, "")))
     parts.append(wrap("pathlib:Path.rglob", functools.partial(looking.path_globbing, "**/")))

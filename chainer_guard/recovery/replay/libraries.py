@@ -31,6 +31,8 @@ class _Libraries:
 
     def __init__(self, files: ScriptFiles) -> None:
         self._files = files
+        self._opened_in_set_up: set[str] = set()
+        """The index files of the `dbm.dumb` databases that were last opened outside a training."""
 
     def write_image(self, stock: Stock, /, filename: Any, *rest: Any, **options: Any) -> Any:
         files = self._files
@@ -118,6 +120,31 @@ class _Libraries:
             restart.note_activity(interception.responsible(interception.direct_caller()))
             restart.databases.before_connecting(os.path.realpath(path), restart.stage)
 
+    def opening_dumb_database(self, stock: Stock) -> Stock:
+        """Wrap the constructor of `dbm.dumb`'s databases, which `shelve` uses where Python has no other kind."""
+
+        def initialize(database: Any, *arguments: Any, **options: Any) -> None:
+            stock(database, *arguments, **options)
+            if self._files.restart.is_training:
+                self._opened_in_set_up.discard(database._dirfile)
+            else:
+                self._opened_in_set_up.add(database._dirfile)
+
+        return initialize
+
+    def storing_in_dumb_database(self, stock: Stock) -> Stock:
+        """Wrap its `__setitem__`. One that stays open has its index in memory, where a fault leaves an outdated one."""
+
+        def store(database: Any, key: Any, value: Any) -> None:
+            restart = self._files.restart
+            if interception.is_active and restart.is_training and database._dirfile in self._opened_in_set_up:
+                with lock:
+                    for file in filter(None, map(absolute, (database._dirfile, database._datfile))):
+                        restart.unseen_files.note(file)
+            stock(database, key, value)
+
+        return store
+
     def opening_study(self, stock: Stock) -> Stock:
         """Wrap the constructor of Optuna's database storage. See `starting.install` for what follows from it."""
 
@@ -199,6 +226,8 @@ def install(files: ScriptFiles) -> None:
         intercept("dbm.gnu:open", libraries.open_by_mode, in_workers=True),
         intercept("dbm.ndbm:open", libraries.open_by_mode, in_workers=True),
         intercept("tables:open_file", libraries.open_by_mode, in_workers=True),
+        wrap("dbm.dumb:_Database.__init__", libraries.opening_dumb_database),
+        wrap("dbm.dumb:_Database.__setitem__", libraries.storing_in_dumb_database),
         wrap("optuna.storages:RDBStorage.__init__", libraries.opening_study),
         wrap("tensorboard.summary.writer.event_file_writer:EventFileWriter.__init__", libraries.making_event_writer),
         wrap("tensorboardX.writer:SummaryWriter.export_scalars_to_json", libraries.exporting_scalars),

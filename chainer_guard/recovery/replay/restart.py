@@ -144,6 +144,7 @@ class Restart(outputs.Tracker):
         self.unseen_files.rescue()
         self.irreversible.tell_since(ANY_MOMENT)
         self.side_effects.tell_of_losses()
+        self._tell_of_rewritten_modules()
         if not self._paths.children.exists():  # A job's log rightly holds all that each start of a child has printed.
             self.commands.tell_of_interrupted()
         self.stage = Stage(history, self._paths.replay / "stage", self.orders)
@@ -162,6 +163,18 @@ class Restart(outputs.Tracker):
             mended |= {path for path in was_busy if is_changed_by_others(history, path, history.moment)}
             self.stage.shown_early |= mended - self._filled_again_by_children(mended)
         self._count_what_is_left()
+
+    def _tell_of_rewritten_modules(self) -> None:
+        """Name the script's modules that the run has changed after training began. `import` doesn't see the stage."""
+        beginnings = [each.beginning.number for each in self.trainings.by_name.values() if each.beginning]
+        if not beginnings:
+            return
+        for path in sorted(self.history.changed_since(min(beginnings)).intersection(self._sources.files)):
+            message = (
+                f"WARNING: the script imports {shown(path)}, which it has since rewritten. The restart imports the "
+                "newest version, so it may have other values. A file that is read with `open` would be as at first."
+            )
+            events.inexact("files", message, once=message)
 
     def _filled_again_by_children(self, paths: set[str]) -> set[str]:
         """Return the paths whose file the job has removed or replaced, and that a later child has then written.
@@ -594,6 +607,7 @@ class Restart(outputs.Tracker):
         """Name what commands and workers may have done since a moment, and what we can't undo."""
         self.commands.note_return(self.set_up)
         self.irreversible.tell_since(moment.number)
+        self.unseen_files.tell_of_changes_since(moment.true_time)
         self.has_missed_or_redone_steps = True
 
     def moment(self, iteration: int, *, is_saved: bool) -> Moment | None:

@@ -29,7 +29,7 @@ _RECENT_PATHS = 100
 # A file up to this size is copied rather than linked, since a command may change it in place.
 _MAX_ALWAYS_COPIED = 1 << 20
 # A file's time comes from a clock that may lag by a tick.
-_TICK_NS = 10**7
+TICK_NS = 10**7
 
 
 class SideEffects:
@@ -48,7 +48,7 @@ class SideEffects:
         self._history = history
         self._caches = caches
         self._recorded_as_found: set[str] = set()
-        self._began = time.time_ns() - _TICK_NS
+        self._began = time.time_ns() - TICK_NS
         self._names_before: dict[str, set[str]] = {}
         self._folders_at_risk: set[str] = set()
         """The folders that a running command may remove."""

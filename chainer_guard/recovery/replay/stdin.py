@@ -8,6 +8,7 @@ import functools
 import gc
 import io
 import os
+import posix
 import sys
 import threading
 import weakref
@@ -65,6 +66,12 @@ class StandardInput:
         if raw is not None and not raw.isatty():
             raw.readinto = functools.partial(self._read_into, weakref.ref(buffer))
             raw.readall = self._read_all
+
+    def read_descriptor(self, stock: Stock, descriptor: int, count: int, /) -> bytes:
+        """Stand for `os.read`."""
+        if descriptor == 0 and count > 0 and interception.is_scripts(interception.direct_caller()) and not os.isatty(0):
+            return self._read(count)
+        return stock(descriptor, count)
 
     def consumed(self) -> int:
         """Return how many bytes have reached the script's code."""
@@ -140,7 +147,7 @@ class StandardInput:
 
     def _read(self, count: int) -> bytes:
         if not interception.is_active:
-            return os.read(0, count)
+            return posix.read(0, count)
         if threading.current_thread() is not threading.main_thread():
             self._reading_threads.add(threading.current_thread())
         if self._was_cut_short:
@@ -166,7 +173,7 @@ class StandardInput:
         return data
 
     def _read_new(self, count: int) -> bytes:
-        data = os.read(0, count)
+        data = posix.read(0, count)
         if not data and self._came_empty:
             message = "WARNING: standard input is shorter than when the run began. Give the script the same input."
             events.inexact("stdin", message, once=message)
@@ -182,12 +189,12 @@ class StandardInput:
         compared = 0
         if self._length:
             with open(self._copy, "rb") as copy:
-                while not self._differs and (data := os.read(0, min(self._length - compared, _CHUNK_BYTES))):
+                while not self._differs and (data := posix.read(0, min(self._length - compared, _CHUNK_BYTES))):
                     self._differs = data != copy.read(len(data))
                     compared += len(data)
         self._came_empty = compared == 0 < self._length
         if compared and not self._differs:
-            self._differs = compared < self._length or (self._has_ended and bool(os.read(0, 1)))
+            self._differs = compared < self._length or (self._has_ended and bool(posix.read(0, 1)))
         self._has_compared = True
         self._note("stdin differs" if self._differs else "stdin read", self._command)
 
@@ -253,4 +260,8 @@ def install(standard_input: StandardInput, inputs: Inputs) -> None:
     if sys.stdin is not None and sys.stdin.isatty():
         for name in ("read", "readline", "readlines"):
             setattr(sys.stdin, name, functools.partial(read_typed, getattr(sys.stdin, name)))
-    Patch("answers", True, [interception.intercept("builtins:input", ask)]).install()
+    parts = [
+        interception.intercept("builtins:input", ask),
+        interception.intercept("os:read", standard_input.read_descriptor),
+    ]
+    Patch("answers", True, parts).install()

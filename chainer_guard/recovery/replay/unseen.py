@@ -2,6 +2,9 @@
 
 C code opens files without passing through any function of ours, as a video writer does. Rather than know each such
 library, we ask the system what is open. A `tempfile.TemporaryFile` is out of reach too, since it has no name.
+
+A file that C code closes again at once is found by its time of change, but only if the project has a compiled library
+that can open files. In any other project, such a change is far more likely someone else's.
 """
 
 from __future__ import annotations
@@ -9,6 +12,7 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import os
+import re
 import weakref
 from pathlib import Path
 from typing import IO, Any, Iterator
@@ -16,18 +20,22 @@ from typing import IO, Any, Iterator
 from ...core.patches import Patch, Stock
 from ...core.rundir import paths
 from ...core.rundir.units import shown
+from ...core.source import ownership
 from ...core.system.files import open_files
-from . import interception
+from . import interception, irreversible
 from .databases import Databases
 from .history import FileHistory, Signature
 from .irreversible import IrreversibleActs
 from .ledger import Ledger
-from .locations import is_file
+from .locations import is_file, is_folder, status_of
+from .side_effects import TICK_NS, names_in
 
 # Libraries keep their scratch files here, and in hidden folders such as ~/.cache.
 _SCRATCH = ("/dev/", "/proc/", "/run/", "/sys/", "/tmp/", "/var/")
 # A script that has more than this writes them in passing, and naming a few is enough.
 _MAX_NAMED = 20
+# A compiled library has one of these among its symbols if it opens files, in C, C++ or Fortran.
+_OPENS_FILES = re.compile(rb"\0f?open(64)?\0|basic_filebuf|basic_o?fstream|_gfortran_st_open")
 
 
 class UnseenFiles:
@@ -80,13 +88,49 @@ class UnseenFiles:
         """
         for path in _open_for_writing():
             if path not in self._found and len(self._found) < _MAX_NAMED and self._is_unexplained(path):
-                self._found.add(path)
-                self._ledger.add_later("unseen", path)
-                self._acts.note(
-                    f"{shown(path)} is written by code that the guard can't follow, so it can't be put back to the "
-                    "saved step, and may lack or repeat rows. A restart first copies it to "
-                    f"{shown(str(self._history.kept.rescued))}."
-                )
+                self.note(path)
+
+    def note(self, path: str) -> None:
+        """Have a file copied before each restart, and named after each fault."""
+        if path in self._found:
+            return
+        self._found.add(path)
+        self._ledger.add_later("unseen", path)
+        self._acts.note(
+            f"{shown(path)} is written by code that the guard can't follow, so it can't be put back to the "
+            "saved step, and may lack or repeat rows. A restart first copies it to "
+            f"{shown(str(self._history.kept.rescued))}."
+        )
+
+    def tell_of_changes_since(self, time_ns: int) -> None:
+        """Name the files that the project's own C code may have written since a time to which the run returns.
+
+        They are looked for in the working directory, the folders in it, and the folders that the run has written to.
+        """
+        library = next(self._libraries_that_open_files(), None)
+        if library is None or not time_ns:
+            return
+        folders = {self._project.rstrip("/"), *self._history.names_by_folder()}
+        folders.update(filter(is_folder, (self._project + name for name in names_in(self._project))))
+        files = (f"{folder}/{name}" for folder in sorted(folders) for name in sorted(names_in(folder)))
+        changed = [file for file in files if _is_newer_file(file, time_ns - TICK_NS) and self._is_unexplained(file)]
+        for path in [path for path in changed if path not in self._found][:_MAX_NAMED]:
+            irreversible.tell(
+                f"{shown(path)} has changed since the saved step, perhaps through {shown(library)}, whose writes the "
+                "guard can't follow. It is left as it is, so it may hold the results of some steps twice."
+            )
+
+    def _libraries_that_open_files(self) -> Iterator[str]:
+        """Yield those of the project's own compiled libraries that are loaded, and that can open files."""
+        lines = os.fsdecode(Path("/proc/self/maps").read_bytes()).splitlines()
+        executable = {line.split(maxsplit=5)[-1] for line in lines if "x" in line.split()[1]}
+        for path in sorted(executable):
+            if not path.startswith(self._project) or not path.endswith(".so") or ownership.is_installed(path):
+                continue
+            is_cached = "/." in path[len(self._project) - 1 :]
+            with contextlib.suppress(OSError):  # It has been removed since it was loaded.
+                if not is_cached and _OPENS_FILES.search(Path(path).read_bytes()):
+                    yield path
 
     def _is_unexplained(self, path: str) -> bool:
         if path in self._history.befores or path in self._inherited or path.startswith(tuple(self._guards_folders)):
@@ -100,6 +144,13 @@ class UnseenFiles:
 
 def install(files: UnseenFiles) -> None:
     Patch("unnamed files", True, [interception.intercept("tempfile:TemporaryFile", files.open_unnamed)]).install()
+
+
+def _is_newer_file(path: str, time_ns: int) -> bool:
+    """Return whether a file has been written after a time. Source files are the user's to edit."""
+    status = status_of(path)
+    is_newer = status is not None and status.st_mtime_ns > time_ns
+    return is_newer and is_file(path) and not path.endswith((".py", ".pyc"))
 
 
 def _open_for_writing() -> Iterator[str]:

@@ -3,6 +3,7 @@
 import shutil
 import signal
 import sqlite3
+import subprocess
 
 from tests import support
 from tests.recovery.supervisor.driving import Folder
@@ -550,3 +551,44 @@ def test_forked_workers_are_recorded_and_share_the_stage(folder):
     assert len(folder.text("built").split()) == 6  # The second restart has a training to check them by.
     assert folder.text("scores").split() == list("012345")
     assert set(folder.text("log").split()) == set("012345") and "log can't be put back" in result.stderr
+
+
+BY_OTHER_ROUTES = """
+import asyncio, ctypes, dbm.dumb
+import best
+
+async def prepare():
+    await (await asyncio.create_subprocess_shell("echo row >> prepared")).wait()
+
+asyncio.run(prepare())
+os.spawnlp(os.P_WAIT, "sh", "sh", "-c", "echo once >> spawned")
+piped = os.read(0, 100)
+library = ctypes.CDLL("./rows.so")
+shelf = dbm.dumb.open("shelf")
+
+def after_step(model, step):
+    library.add_row()
+    shelf[str(step)] = "row"
+    open("best.py", "w").write(f"step = {step}")
+
+train(after_step=after_step)
+os.utime("best.py", (1, 1))
+print(piped, os.path.getctime("best.py") == os.path.getmtime("best.py") == 1)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+def test_what_goes_around_the_usual_functions_is_repeated_or_named(folder):
+    folder.write("routes.py", OPENING + BY_OTHER_ROUTES)
+    folder.write("best.py", "step = None")
+    folder.write("rows.c", '#include <stdio.h>\nvoid add_row() { fclose(fopen("rows", "w")); }')
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", "rows.so", "rows.c"], cwd=folder.path, check=True)
+    folder.write("input", "data")
+    with open(folder.path / "input") as data:
+        result = folder.run("routes.py", faults="3:kill", stdin=data)
+    assert folder.fired and result.stdout == "b'data' True\n" and folder.text("spawned") == "once\n"
+    assert "rows has changed since the saved step, perhaps through rows.so" in result.stderr
+    assert "the set-up runs `echo` for the second time" in result.stderr
+    assert "shelf.dir is written by code that the guard can't follow" in result.stderr
+    assert "the script imports best.py, which it has since rewritten" in result.stderr
