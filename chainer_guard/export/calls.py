@@ -98,6 +98,8 @@ class CallWatcher:
     def __init__(self, wanted: str | None, on_call: Callable[[Callable[[], ModelCall]], NoReturn]) -> None:
         # The calls that were passed over, because they aren't the wanted one.
         self.seen: dict[str, None] = {}
+        # The class of a layer that was passed over, because the script has a real network too.
+        self.loose_layer: str | None = None
         self._wanted = wanted
         self._on_call = on_call
         self._has_network = False
@@ -130,6 +132,7 @@ class CallWatcher:
             self.seen.update(dict.fromkeys(call.name for call in calls if not is_layer(call.link)))
             return
         if not self._wanted and self._is_in_loose_layer(calls):
+            self.loose_layer = next(type(call.link).__name__ for call in calls if call.link is not None)
             return
         sys.settrace(None)
         self._interception.close()

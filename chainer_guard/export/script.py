@@ -70,6 +70,12 @@ def run_until_exported(words: Sequence[str], target: Path, wanted: str | None) -
     seen = ", ".join(watchers[0].seen) if watchers else ""
     if wanted and seen:
         raise GuardError(f"the script never called {wanted} with an array. It called: {seen}.")
+    layer = watchers[0].loose_layer if watchers else None
+    if layer:
+        raise GuardError(
+            f"the script builds a network, but called only a separate {layer} layer. "
+            f"To export that layer, add --model {layer}. Otherwise name a script that calls the network."
+        )
     raise GuardError(
         "the script ended without calling a model on an array, in its own process. "
         "Name a script, and give it arguments, that load the weights and make a prediction."

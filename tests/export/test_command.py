@@ -142,6 +142,7 @@ def test_of_a_classifier_the_predictor_is_exported(tmp_path):
     ("ending", "options", "message"),
     [
         ("Encoder()", [], "ended without calling a model"),
+        ("net = Encoder(); L.Linear(3, 3)(x)", [], "add --model Linear"),
         ("Encoder()(x)", ["--model", "Decodr"], "never called Decodr with an array. It called: Encoder.__call__"),
         ("open('weights.npz')", [], "FileNotFoundError"),
         ("net = chainer.Chain(a=L.Linear(3, 3), b=L.Linear(3, 3)); net.b(net.a(x))", [], "one by one"),

@@ -36,6 +36,7 @@ LOGS = {
     "called-by-chainer": (raised(lacks("tensordot"), LINK, "zoo/net.py:forward"), "README", "Chainer's own code"),
     "called-by-updater": (raised(TOO_MANY, "chainer/optimizer.py:update", LINK), "L.Classifier", "--chainer"),
     "called-by-script": (raised(TOO_MANY, LINK), "--chainer", "L.Classifier"),
+    "gpu-number": (raised("chainer_guard.DeviceError: device=7 asks for GPU 7, but only 2 are"), "too high", "a form"),
     "unsigned": (raised(CHECK.format("u")), "int32", "objects or text"),
     "text": (raised(CHECK.format("U")), "objects or text", "float64"),
     "check-cut-short": (
