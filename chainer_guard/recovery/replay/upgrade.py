@@ -31,11 +31,11 @@ _NO_FILE = -1
 
 
 class Lengths(NamedTuple):
-    """What format version 2 saved in place of a moment."""
+    """The state of the script's files at a snapshot, as format version 2 saved it in place of a moment."""
 
     run_id: str
     folders: int
-    """How many the script had made."""
+    """How many folders the script had made."""
     logs: Mapping[str, tuple[int, int, bool]]
     """The files that grow. Each has how often it had been begun anew, its length, and whether it was open."""
 
@@ -57,6 +57,7 @@ class OldFile(NamedTuple):
     is_shared: bool
 
     def is_as_left(self) -> bool:
+        """Return whether the file is as the run left it, with or without the run's last write."""
         status = status_of(self.path)
         if self.is_shared or status is None:
             return False
@@ -85,6 +86,7 @@ def convert(paths: RunPaths, run_id: str) -> None:
 
 
 def _rows_for_version_1(paths: RunPaths) -> list[Row]:
+    """Return the rows that version 2 would have written, as far as the checkpoints tell."""
     trainings = [training for training in paths.trainings() if RunPaths(training).checkpoints()]
     if not trainings or not _was_launched_before(paths):
         return []
@@ -119,7 +121,11 @@ def _events(paths: RunPaths) -> list[journal.Event]:
 
 
 def _converted(old_rows: list[Row], paths: RunPaths, run_id: str) -> list[Row]:
-    """The old rows are in the order in which things first happened, which tells the moment of each."""
+    """Translate the rows of an old ledger into today's.
+
+    The old rows have no moments. They are in the order in which things first happened, so a new moment begins
+    wherever a training began or ended.
+    """
     milestones = [event["event"] for event in _events(paths) if event["event"] in ("start", "finish")]
     newest = [row[1] for row in old_rows if row[0] == "training"][-1]
     rows: list[Row] = []
@@ -186,7 +192,7 @@ def rescue_from_command(line: CommandLine, kept: KeptFiles) -> None:
     """Copy the files that a set-up's command is about to change. Warn if its words don't tell which those are."""
     changes = CommandChanges(line)
     removed = [path for top in line.removed() for path in tree(top)]
-    _rescue(filter(is_file, {*removed, *changes.paths}), kept, f"`{line.name}` runs again")
+    _rescue(filter(is_file, {*removed, *changes.paths}), kept, f"a command that begins with `{line.name}` runs again")
     if changes.unknown_program is not None:
         events.inexact(
             "files",
@@ -225,6 +231,7 @@ def moment_of(saved: Moment, history: FileHistory, ledger: Ledger) -> Moment:
 
 
 def _note_growth(old: OldFile, lengths: Lengths, history: FileHistory) -> None:
+    """Record the length that a log had at the snapshot, so that the resume cuts off the later rows."""
     length = old.base
     if old.path in lengths.logs:
         generation, length, _ = lengths.logs[old.path]
