@@ -37,12 +37,12 @@ class Training(Script):
     def resume(self, path):
         restore = self.plan(path)
         restore.apply()
-        self.objects.restored(self.last_roots, with_gradients=False)
+        self.objects.restored(self.last_roots)
         return [*restore.inexact, *restore.unsaved]
 
     def roll_back(self, state):
         assert put_back(state, self.roots(), self.setup).inexact == []
-        self.objects.restored(self.last_roots, with_gradients=False)
+        self.objects.restored(self.last_roots)
 
 
 def mapped(number):

@@ -61,7 +61,7 @@ class Start(Script):
         return self.last_roots
 
     def put_variables(self):
-        self.objects.restored(self.last_roots, with_gradients=False)
+        self.objects.restored(self.last_roots)
 
 
 @pytest.fixture(autouse=True)
