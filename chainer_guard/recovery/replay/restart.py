@@ -36,7 +36,7 @@ from .sources import Sources
 from .stage import Stage
 from .stdin import StandardInput
 from .trainings import RecordedTraining, RecordedTrainings, leads_to_training
-from .undoing import is_changed_by_others
+from .undoing import CHANGED_BY_OTHERS, is_changed_by_others, report
 from .unseen import UnseenFiles
 from .workers import Workers
 
@@ -100,6 +100,8 @@ class Restart(outputs.Tracker):
         """The directory of the training that the script has come to last, relative to the run's."""
         self._last_passed = ""
         """The directory of the last training that the script has passed on the stage."""
+        self._mended: set[str] = set()
+        """The set-up's files that someone has changed since a start that never trained. They are shown as they are."""
         self._label = ""
         self._setup_digest = ""
         self._relauncher: Relauncher | None = None
@@ -161,8 +163,15 @@ class Restart(outputs.Tracker):
         if not self.trainings.by_name:  # The user may have mended a file of the set-up's, to get it going.
             mended = {path for path in history.befores if not history.is_ours(path, status_of(path))}
             mended |= {path for path in was_busy if is_changed_by_others(history, path, history.moment)}
-            self.stage.shown_early |= mended - self._filled_again_by_children(mended)
+            mended -= self._filled_again_by_children(mended)
+            self.stage.shown_early |= mended
+            self._mended = set(filter(is_file, mended))
         self._count_what_is_left()
+
+    def note_appending(self, path: str) -> None:
+        """Name a file that the set-up adds to again, if the rows of its earlier start couldn't be taken out."""
+        if path in self._mended and not self.is_training:
+            report({path: CHANGED_BY_OTHERS})
 
     def _tell_of_rewritten_modules(self) -> None:
         """Name the script's modules that the run has changed after training began. `import` doesn't see the stage."""

@@ -368,6 +368,8 @@ class ScriptFiles:
         """Get ready for a file to be opened for writing. None means that it is no plain file, or is bound to fail."""
         restart = self.restart
         how = _how(flags)
+        if how is How.APPEND:
+            restart.note_appending(path)
         is_continued = path in restart.moments.to_continue
         if is_continued:
             restart.moments.to_continue.discard(path)

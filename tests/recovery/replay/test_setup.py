@@ -174,6 +174,16 @@ sys.exit(open("settings").read() == "?")
     assert folder.text("settings") == "filled in"
 
 
+def test_a_row_that_the_set_up_adds_twice_to_a_shared_file_is_named(folder):
+    script = 'import os\nprint("ours", file=open("log", "a"))\nassert os.path.exists("data")\n'
+    folder.write("logs.py", TRAINS + script)
+    assert folder.run("logs.py", check=False).returncode == 1
+    folder.write("log", "ours\ntheirs\n")
+    folder.write("data", "")
+    assert "log can't be put back" in folder.run("logs.py").stderr
+    assert folder.text("log") == "ours\ntheirs\nours\n"
+
+
 THREADS = """
 import random, threading
 
