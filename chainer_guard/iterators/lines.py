@@ -7,6 +7,7 @@ import dis
 from types import CodeType
 from typing import Tuple
 
+from ..core.source import bytecode
 from ..recovery.state.references import References
 from ..recovery.state.variables import inner_code
 
@@ -55,16 +56,12 @@ class LinesByName:
         return self._keys_set_first[name] - self._keys_set_later[name]
 
     def _add(self, code: CodeType) -> None:
-        starts = dict(dis.findlinestarts(code))
-        line = 0
         lines: dict[int, _Line] = {}
         instructions = []
-        for instruction in dis.get_instructions(code):
-            line = starts.get(instruction.offset) or line
-            if instruction.opname != "EXTENDED_ARG":
-                lines[instruction.offset] = code.co_filename, line
-                instructions.append(instruction)
-                self._add_instruction(instruction, lines[instruction.offset])
+        for line, instruction in bytecode.with_lines(code):
+            lines[instruction.offset] = code.co_filename, line
+            instructions.append(instruction)
+            self._add_instruction(instruction, lines[instruction.offset])
         self._add_conditions_of_reports(instructions, lines)
         self._add_keys(instructions)
         for inner in inner_code(code):

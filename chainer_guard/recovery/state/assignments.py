@@ -17,6 +17,7 @@ import sys
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, Iterator
 
+from ...core.source import bytecode
 from ...core.source.ownership import is_own_namespace
 from .kinds import MISSING, Unsavable, class_name, is_incidental
 from .references import References, named_in
@@ -117,7 +118,7 @@ def _set_variable(name: str, value: str | None) -> None:
 
 def _sets_computed_variable(code: CodeType) -> bool:
     """Return whether code does more with `environ` than to read it, or to use it under a name that it spells out."""
-    instructions = [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
+    instructions = bytecode.instructions_of(code)
     for first, second, third in zip(instructions, instructions[1:], instructions[2:]):
         if first.argval != "environ" or not first.opname.startswith("LOAD_"):
             continue

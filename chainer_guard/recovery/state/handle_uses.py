@@ -14,6 +14,7 @@ import sys
 from types import CodeType
 from typing import Any, Iterable
 
+from ...core.source import bytecode
 from ...core.source.ownership import own_frames
 from .scopes import reached_from
 from .variables import inner_code
@@ -46,7 +47,7 @@ class HandleUses:
         return name in self._assigned and name not in self._tested_first
 
     def _add(self, code: CodeType) -> None:
-        instructions = [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
+        instructions = bytecode.instructions_of(code)
         seen: set[str] = set()
         for index, instruction in enumerate(instructions):
             name = instruction.argval

@@ -66,7 +66,7 @@ def open_again(opening: dict[str, Any]) -> Any:
     if not os.path.isfile(file):
         raise FileNotFoundError(f"{file} is missing")
     if opening["format"] == "npz":
-        return numpy.load(file)
+        return numpy.load(file, allow_pickle=False)
     if opening["format"] == "hdf5":
         import h5py  # Few scripts need this slow import.
 

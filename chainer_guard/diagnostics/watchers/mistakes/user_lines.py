@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dis
 import inspect
 import linecache
 import os
@@ -11,6 +10,7 @@ import sys
 import traceback
 from typing import Collection
 
+from ....core.source import bytecode
 from ....core.source.ownership import is_own_file
 
 
@@ -42,10 +42,7 @@ def assigning(owner: object, name: str) -> str:
         code = getattr(constructor, "__code__", None)
         if code is None or not is_own_file(code.co_filename):
             continue
-        line_starts = dict(dis.findlinestarts(code))
-        line = code.co_firstlineno
-        for instruction in dis.get_instructions(code):
-            line = line_starts.get(instruction.offset) or line
+        for line, instruction in bytecode.with_lines(code):
             if instruction.opname == "STORE_ATTR" and instruction.argval == name:
                 return _prefix(code.co_filename, line)
     return mentioning(rf"\.{re.escape(name)} *=")

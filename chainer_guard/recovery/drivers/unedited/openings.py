@@ -15,7 +15,6 @@ from __future__ import annotations
 import argparse
 import collections.abc
 import contextlib
-import dis
 import re
 from types import CodeType, FrameType, FunctionType, SimpleNamespace
 from typing import Any, Iterable, Iterator, Mapping, Tuple
@@ -23,7 +22,7 @@ from typing import Any, Iterable, Iterator, Mapping, Tuple
 import chainer
 import numpy
 
-from ....core.source import ownership
+from ....core.source import bytecode, ownership
 from ...checkpoint.state import State
 from ...checkpoint.weights import stock_weights
 from ...state.variables import locals_of, set_locals
@@ -90,11 +89,8 @@ class FirstValues:
 
 def read_before_set(code: CodeType, lines: range) -> set[str]:
     """Return the variables that these lines read before they assign them."""
-    starts = dict(dis.findlinestarts(code))
-    line = 0
     is_read_first: dict[str, bool] = {}
-    for instruction in dis.get_instructions(code):
-        line = starts.get(instruction.offset) or line
+    for line, instruction in bytecode.with_lines(code):
         # Python 3.13 has instructions for two variables, such as STORE_FAST_LOAD_FAST.
         actions = re.findall(r"(LOAD|STORE)_(?:FAST(?!_AND_CLEAR)|NAME|GLOBAL|DEREF)", instruction.opname)
         if line in lines:
@@ -138,11 +134,8 @@ def lend_weights(state: State, models: Mapping[str, chainer.Link]) -> None:
 
 
 def _names_used(frame: FrameType, first_line: int, last_line: int) -> set[str]:
-    lines = dict(dis.findlinestarts(frame.f_code))
     names = {"hyperparam", "_hyperparam"}
-    line = 0
-    for instruction in dis.get_instructions(frame.f_code):
-        line = lines.get(instruction.offset) or line
+    for line, instruction in bytecode.with_lines(frame.f_code):
         if first_line <= line <= last_line:
             names.update(_names_in([instruction.argval]))
     known = 0
