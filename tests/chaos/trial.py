@@ -96,7 +96,7 @@ class Trial:
 
     def _position(self):
         with contextlib.suppress(OSError, ValueError):
-            pid, step = map(int, (self.folder / "position").read_text().split())
+            pid, step = map(int, (self.folder / ".position").read_text().split())
             return pid, step
         return None, 0
 

@@ -25,7 +25,8 @@ import chainer
 import numpy as np
 
 ARGUMENTS = types.SimpleNamespace(**json.loads(sys.argv[1]))
-POSITION = posix.open("position", os.O_WRONLY | os.O_CREAT)
+# The file is hidden, because the guard names any other that is written behind its back.
+POSITION = posix.open(".position", os.O_WRONLY | os.O_CREAT)
 MAIN = os.getpid()
 WAITING = "CHAOS_ARMED"  # In the environment. A variable would be saved with the run, and strike at each resume.
 

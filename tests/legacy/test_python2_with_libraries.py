@@ -1,5 +1,6 @@
 """Python 2's meanings hold beside objects that compute their attributes."""
 
+import numpy
 import pytest
 
 CROP = """
@@ -54,7 +55,8 @@ def test_a_type_check_compares_text_and_hasattr_takes_any_error(folder):
     assert 'asks whether an array is of the kind "S"' in result.stderr
     assert "measures an array of text" in result.stderr
     assert "doesn't reach the array" in result.stderr
-    assert "clips between 0 and -1" in result.stderr
+    if not numpy.__version__.startswith("1."):  # NumPy 1's `clip` gets no repair.
+        assert "clips between 0 and -1" in result.stderr
 
 
 def test_crop_rounds_a_half_up(folder):
