@@ -28,7 +28,9 @@ ARGUMENTS = types.SimpleNamespace(**json.loads(sys.argv[1]))
 # The file is hidden, because the guard names any other that is written behind its back.
 POSITION = posix.open(".position", os.O_WRONLY | os.O_CREAT)
 MAIN = os.getpid()
-WAITING = "CHAOS_ARMED"  # In the environment. A variable would be saved with the run, and strike at each resume.
+# The armed faults wait in a nameless file, a byte for each, and its offset counts those that have fired. A variable,
+# even one of the environment, would be saved with the run, and strike again at each resume.
+ARMED = posix.memfd_create("armed")
 
 
 def connect():
@@ -44,15 +46,19 @@ def note(fault, phase):
 
 
 def arm(fault, *_):
-    os.environ[WAITING] = f"{os.environ.get(WAITING, '')} {fault}"
+    posix.pwrite(ARMED, bytes([INSIDE.index(fault)]), posix.fstat(ARMED).st_size)
+
+
+def next_armed_fault():
+    waiting = posix.pread(ARMED, 1, posix.lseek(ARMED, 0, os.SEEK_CUR))
+    return INSIDE[waiting[0]] if waiting else None
 
 
 def tripwire(phase):
     """Stands in for runs.Fault.at. True if the caller is to make a NaN."""
-    waiting = os.environ.get(WAITING, "").split()
-    if os.getpid() != MAIN or (not waiting and not ARGUMENTS.incurable):
+    fault = ARGUMENTS.incurable or next_armed_fault()
+    if os.getpid() != MAIN or not fault:
         return False
-    fault = ARGUMENTS.incurable or waiting[0]
     if fault == "nan" and phase != "backward":  # A NaN loss with finite gradients is no fault.
         return False
     if ARGUMENTS.incurable and (phase != "backward" or runs.Fault.updater.iteration < 9):
@@ -60,7 +66,7 @@ def tripwire(phase):
     if not ARGUMENTS.incurable:
         if random.SystemRandom().random() < 0.7:
             return False
-        os.environ[WAITING] = " ".join(os.environ[WAITING].split()[1:])
+        posix.lseek(ARMED, 1, os.SEEK_CUR)
     note(fault, phase)
     return strike(fault)
 
