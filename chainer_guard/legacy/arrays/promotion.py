@@ -112,7 +112,8 @@ def _old_type(numpy: Any, arrays: list[Any], scalars: list[Any]) -> Any:
     if not arrays:
         return numpy.result_type(*declared)
     of_arrays = numpy.result_type(*arrays)
-    if max(map(rank, declared)) > rank(of_arrays):
+    # Floats and complex numbers counted as one kind, so a float32 array times 1j was complex64.
+    if of_arrays.kind not in "fc" and max(map(rank, declared)) > rank(of_arrays):
         return numpy.result_type(of_arrays, *declared)
     # A positive int counts as signed, if it fits, beside signed ones.
     signed = of_arrays.kind == "i" or any(each.kind == "i" and value < 0 for each, value in zip(declared, scalars))

@@ -18,6 +18,7 @@ _MIXING += " copysign floor_divide fmod heaviside logaddexp remainder"
 _OPERATORS = "add floordiv ge gt le lt mul sub truediv"
 _TEXT = 'Pass dtype=str, not "S", for text.'
 _NAMED = "Read the arrays by name. Python 2 stored them in another order."
+_BOUNDS = "Pass the lower bound first, and no NaN."
 _TIES = "Expect equal values in another order."
 _FOURIER = "fft fft2 fftn hfft ifft ifft2 ifftn ihfft irfft irfft2 irfftn rfft rfft2 rfftn"
 _MATH = "ceil cos exp fabs floor isfinite isinf isnan log log10 log2 pow sin sqrt tanh"
@@ -96,11 +97,15 @@ ROWS = [
     *_2_0.calls("numpy", "int8 int16 int32 uint8 uint16 uint32", f"{_OURS}:wrap_around", "Use astype to wrap around."),
     *_2_0.calls("numpy", "broadcast_arrays meshgrid", f"{_OURS}:as_list", "It returns a tuple, not a list."),
     _2_0.call("numpy:gradient", f"{_OURS}:gradient", "It returns a tuple, not a list."),
+    # These only warn. From NumPy 2 on, the rows above do that too.
+    Release("NumPy", "1.17").call("numpy:clip", f"{_OURS}:mix", _BOUNDS)._replace(until="2.0"),
+    Release("NumPy", "1.17").call("numpy:ndarray.clip", f"{_OURS}:clip", _BOUNDS)._replace(until="2.0"),
+    _1_18.call("numpy:gradient", f"{_OURS}:gradient", "Convert unsigned integers to floats.")._replace(until="2.0"),
     *_2_0.calls("builtins", "divmod pow", ".substitutes.python:arithmetic", "Convert NumPy's scalars to Python's."),
     *_2_0.calls("operator", _OPERATORS, ".substitutes.python:arithmetic", "Convert NumPy's scalars to Python's."),
     *(
         _2_0.call(f"numpy:{name}", f"{_OURS}:{name}", "Convert the result to float32.")
-        for name in ("choose", "kron", "polyval")
+        for name in ("choose", "kron", "poly1d", "polyval", "select")
     ),
     _2_0.call("numpy:partition", f"{_OURS}:partition", "Expect another order on each side."),
     _2_0.call("numpy.linalg:lstsq", f"{_OURS}:lstsq", "Pass rcond=-1."),

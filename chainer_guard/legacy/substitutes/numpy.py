@@ -346,13 +346,34 @@ def choose(stock: Function, /, *arguments: Any, **options: Any) -> Any:
     return stock(*arguments, **options)
 
 
+def select(stock: Function, /, condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+    """Stand for `select`, whose result has the common type of the choices and the default."""
+    if not eras.caller_has_numpy_1():
+        return stock(condlist, choicelist, default)
+    *choices, default = promotion.promote(*map(numpy.asarray, choicelist), numpy.asarray(default))
+    return stock(condlist, choices, default)
+
+
 def polyval(stock: Function, /, p: Any, x: Any) -> Any:
     """Stand for `polyval`. It added one coefficient at a time, so a float32 array stayed float32."""
-    if isinstance(x, numpy.ndarray) and x.ndim and x.dtype.kind == "f" and eras.caller_has_numpy_1():
-        coefficients = numpy.asarray(p)
-        if coefficients.ndim == 1 and coefficients.dtype.kind in "iuf":
-            p = coefficients.astype(x.dtype)
-    return stock(p, x)
+    if not (isinstance(x, (numpy.ndarray, list, tuple)) and eras.caller_has_numpy_1()):
+        return stock(p, x)
+    x = numpy.asanyarray(x)
+    total = numpy.zeros_like(x)
+    for coefficient in numpy.asarray(p):
+        total = operator.add(*promotion.operands(total * x, coefficient))
+    return total
+
+
+def poly1d(stock: Any, /, *arguments: Any, **options: Any) -> Any:
+    """Stand for `poly1d`. The script calls a polynomial by a name of its own, so the class itself is repaired."""
+    if eras.caller_has_numpy_1():
+        stock.__call__ = _evaluate_polynomial
+    return stock(*arguments, **options)
+
+
+def _evaluate_polynomial(self: Any, val: Any) -> Any:
+    return polyval(numpy.polyval, self.coeffs, val)
 
 
 def kron(stock: Function, /, a: Any, b: Any) -> Any:
