@@ -16,9 +16,9 @@ for step in range(2000):
 print([round(0.5), 8 / 2])
 for repeat in range(2):
     half = 7 / 2
-half = 5
-half /= 2
-print(half)
+half = [5]
+half[0] /= 2
+print(half[0])
 """
 
 

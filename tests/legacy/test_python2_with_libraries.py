@@ -1,6 +1,5 @@
 """Python 2's meanings hold beside objects that compute their attributes."""
 
-import numpy
 import pytest
 
 CROP = """
@@ -34,11 +33,15 @@ points = numpy.array([(1, 2, 3)], [("x", "f"), ("y", "f"), ("z", "f")])
 assert points[["x", "z"]].view("f").tolist() == [1, 3]
 labels.dtype.kind == "S"
 labels.nbytes
-labels.view("u1")[0] = 65
+assert (labels.view("u1").reshape(2, 8)[:, 0] - 99).tolist() == [0, 1]
+codes = labels.view("u1")
+words = codes.view("S8")
 numpy.clip(1, 0, -1)
+numpy.gradient(codes)
 
 import json
 assert json.dumps({numpy.int64(1): [numpy.arange(3).sum()]}) == '{"1": [3]}'
+open("net_%s.txt" % json.loads('["relu"]'), "w").close()
 
 def unrolled():
     for i in range(2):
@@ -54,9 +57,10 @@ def test_a_type_check_compares_text_and_hasattr_takes_any_error(folder):
     assert result.stdout == "(2,) False True\n"
     assert 'asks whether an array is of the kind "S"' in result.stderr
     assert "measures an array of text" in result.stderr
-    assert "doesn't reach the array" in result.stderr
-    if not numpy.__version__.startswith("1."):  # NumPy 1's `clip` gets no repair.
-        assert "clips between 0 and -1" in result.stderr
+    assert result.stderr.count("doesn't reach the other") == 2
+    assert "Python 2 wrote u'relu'" in result.stderr
+    assert "clips between 0 and -1" in result.stderr
+    assert "the gradient of an array of uint8" in result.stderr
 
 
 def test_crop_rounds_a_half_up(folder):

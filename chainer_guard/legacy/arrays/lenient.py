@@ -28,6 +28,17 @@ _GIVES_OLD_RESULTS = (
     ":with_reflection",
     ":order_of",
     ":fourier",
+    ":to_whole",
+    ":spaced",
+    ":percentile",
+    ":partition",
+    ":choose",
+    ":select",
+    ":polyval",
+    ":kron",
+    ":lstsq",
+    ":solve",
+    ":eigen",
 )
 _OLD_ASSIGNMENT = "assigns a value that doesn't fit the array's element. NumPy once cast it, as is done here"
 _FORMATS_ARRAY = "formats an array as a number. NumPy allowed that until 2.4, so its one element is taken"
@@ -158,21 +169,6 @@ def indexable(value: Any) -> Any:
 @functools.lru_cache(maxsize=1024)
 def _is_array(kind: type) -> bool:
     return any((each.__module__, each.__name__) in _ARRAYS for each in kind.__mro__)
-
-
-@functools.lru_cache(maxsize=1024)
-def can_index_twice(kind: type) -> bool:
-    """Return whether nothing can tell that an item of this class is read twice. A dataset may draw, load or count."""
-    method = getattr(kind, "__getitem__", None)
-    if not isinstance(method, types.FunctionType) or _is_array(kind):
-        return True
-    return method.__module__ in ("chainer.link", "chainer.sequential")
-
-
-@functools.lru_cache(maxsize=1024)
-def holds_any_type(kind: type) -> bool:
-    """Return whether this is a plain list or dictionary, whose item takes the type of what is assigned to it."""
-    return issubclass(kind, (list, dict)) and can_index_twice(kind)
 
 
 class OldIndexing:

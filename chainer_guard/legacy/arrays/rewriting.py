@@ -12,15 +12,16 @@ from __future__ import annotations
 import ast
 import builtins
 import copy
+import functools
 from typing import Any
 
 from ...core.source import names
-from ...core.source.helpers import call, helper_at, is_compiled
+from ...core.source.helpers import call, helper, helper_at, is_compiled
 from ...core.source.names import last_name
 from ...core.source.source import Source
 from .. import table
 from ..eras import Age
-from . import lenient, promotion
+from . import lenient, promotion, updates
 
 OPERATORS = {
     ast.Add: "add",
@@ -108,31 +109,25 @@ class _LenientRewriter(ast.NodeTransformer):
         return [node, ast.copy_location(addition, node)]
 
     def visit_AugAssign(self, node: ast.AugAssign) -> ast.AST:
-        """Make `total += x` into `total += beside(total, x)`, which reads the target a second time.
-
-        An item is read again only if nothing can tell. `counts[dataset[i][1]] += 1` may draw random numbers.
-        """
+        """Make `total += x` into `total += beside(total, x)`."""
         is_arithmetic = type(node.op) in OPERATORS and not _is_no_array(node.value)
-        if not (self._has_numpy_1 and is_arithmetic and _can_be_read_twice(node.target)):
-            return self.generic_visit(node)
-        # The inner ones come first, since reading an outer container indexes them.
-        items = [each for each in reversed(list(ast.walk(node.target))) if isinstance(each, ast.Subscript)]
-        containers = [self.visit(copy.deepcopy(each.value)) for each in items]
-        tests: list[ast.expr] = [self._call(lenient.can_index_twice, _class_of(each), at=node) for each in containers]
-        is_counting = isinstance(node.target, ast.Subscript) and _is_small_int(node.value)
         self.generic_visit(node)
-        target: Any = copy.deepcopy(node.target)
-        target.ctx = ast.Load()
-        if is_counting:
-            # `counts[word] += 1` is what tight loops are made of. An int needs no helper, and an array keeps its type.
-            tests[-1] = self._call(lenient.holds_any_type, _class_of(containers[-1]), at=node)
-            tests.append(ast.UnaryOp(ast.Not(), _is_int(copy.deepcopy(target))))
-            prepared = self._call(promotion.beside, target, node.value, at=node.value)
-            node.value = ast.copy_location(ast.IfExp(_all_of(tests), prepared, copy.copy(node.value)), prepared)
+        if not (self._has_numpy_1 and is_arithmetic):
             return node
-        if tests:
-            target = ast.IfExp(_all_of(tests), target, ast.Constant(None))
-        node.value = self._call(promotion.beside, target, node.value, at=node.value)
+        is_item = isinstance(node.target, ast.Subscript)
+        return updates.rewrite(node, functools.partial(self._prepare_update, is_item=is_item))
+
+    def _prepare_update(self, variable: str, node: ast.AugAssign, *, is_item: bool) -> ast.stmt:
+        value = node.value
+        node.value = self._call(promotion.beside, ast.Name(variable, ast.Load()), value, at=value)
+        if _is_small_int(value):
+            # `counts[word] += 1` is what tight loops are made of. An int needs no helper, and an array keeps its type.
+            needs_no_helper = _is_int(ast.Name(variable, ast.Load()))
+            if is_item:
+                owner_class = _class_of(ast.Name(updates.OWNER, ast.Load()))
+                is_in_array = ast.Compare(owner_class, [ast.Is()], [helper(lenient.OldIndexing)])
+                needs_no_helper = ast.BoolOp(ast.Or(), [needs_no_helper, is_in_array])
+            node.value = ast.copy_location(ast.IfExp(needs_no_helper, copy.copy(value), node.value), value)
         return node
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
@@ -269,9 +264,16 @@ class _LenientRewriter(ast.NodeTransformer):
 
 
 def _expects_refusal(node: ast.Try) -> bool:
-    is_short = len(node.body) <= 2 and not any(hasattr(statement, "body") for statement in node.body)
+    is_short = len(node.body) <= 2 and not any(map(_is_compound, node.body))
     caught = names.used(handler.type for handler in node.handlers if handler.type)
     return is_short and not _REFUSALS.isdisjoint(caught)
+
+
+def _is_compound(statement: ast.stmt) -> bool:
+    """Return whether the script's statement holds others. An `if` that a pass has added tests no line of the script."""
+    if isinstance(statement, ast.If):
+        return hasattr(statement.test, "lineno")
+    return hasattr(statement, "body")
 
 
 def _is_int(name: ast.expr) -> ast.expr:
@@ -281,12 +283,6 @@ def _is_int(name: ast.expr) -> ast.expr:
 
 def _class_of(value: ast.expr) -> ast.expr:
     return ast.Attribute(value, "__class__", ast.Load())
-
-
-def _all_of(tests: list[ast.expr]) -> ast.expr:
-    if len(tests) == 1:
-        return tests[0]
-    return ast.BoolOp(ast.And(), tests)
 
 
 def _is_small_int(node: ast.AST) -> bool:

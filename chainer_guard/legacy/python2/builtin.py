@@ -155,6 +155,7 @@ VALUES = SimpleNamespace(
     open=files.open_file,
     ord=strings.ordinal,
     range=lambda *bounds: list(range(*bounds)),
+    repr=formatting.to_repr,
     round=operators.round_away,
     sorted=operators.sorted_list,
     zip=lambda *sequences: list(zip(*sequences)),

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any, TypeVar
 
+from ...core import hash_order
 from ...core.rundir import events
 from ...core.strings import to_bytes
 from ..reporting import say_at_line
 
 _Value = TypeVar("_Value")
 _said: set[str] = set()
+# Text as `repr` shows it, alone or in a container: the 'relu' of "net_['relu', 3].npz".
+_QUOTED_TEXT = re.compile(r"(?<![A-Za-z0-9])'[^'\n]*'(?![A-Za-z0-9])")
+# Longer text is data, and neither a file's name nor the settings that are hashed to make one.
+_MAX_NAME_LENGTH = 4096
 
 
 def characters(file_name: object) -> None:
@@ -43,6 +49,20 @@ def split_lines(text: str, keepends: bool = False) -> list[str]:
         )
         say_at_line("lines", what, max_lines=1)
     return lines
+
+
+def used_as_name(name: _Value, has_unicode_literal: bool) -> _Value:
+    """Return a file's name, or text that is about to be hashed, with a warning if Python 2 may have had a `u` in it."""
+    may_be_unicode = has_unicode_literal or hash_order.text_is_unicode
+    if may_be_unicode and isinstance(name, str) and len(name) < _MAX_NAME_LENGTH:
+        quoted = _QUOTED_TEXT.search(name)
+        if quoted:
+            say_at_line(
+                "repr in a name",
+                f"makes a file's name or a hash from text that holds {quoted[0]}. If that is the repr of unicode, "
+                f"Python 2 wrote u{quoted[0]}, and the files that it saved have other names.",
+            )
+    return name
 
 
 def ordered_by_address(value: object) -> None:

@@ -5,18 +5,22 @@ A float had 12 digits, so `"lr_%s" % (0.1 * 3)` named the folder "lr_0.3". A dic
 
 from __future__ import annotations
 
+import argparse
+import collections
 import re
 import sys
 from typing import Any
 
-from ...core.containers import Python2Dict
+from ...core.containers import Python2Dict, Python2FrozenSet, Python2Set
 from ...core.strings import decode, mixable, to_text
 from ..substitutes.arguments import whole
+from .ordering import in_order
 
 _FIELD = re.compile(r"%[-+ #\d.]*[hlL]?([A-Za-z%])")
 # A format with neither a precision nor a type, such as ">8".
 _LAYOUT = re.compile(r"(.?[<>=^])?[-+ ]?\d*,?")
 _WHOLE_FIELD = re.compile(r"%[-+ #\d.]*[hlL]?[oxX]")
+_KEEP_THEIR_REPR = frozenset({str, float, bool, type(None)})
 
 
 class _ShortFloat(float):
@@ -37,9 +41,67 @@ def shown(value: Any) -> Any:
         return _ShortFloat(value)
     if kind is bytearray:
         return mixable(bytes(value))
+    return _with_old_repr(value)
+
+
+class _Long(int):
+    """An int beyond 64 bits, whose `repr` ends in L."""
+
+    def __str__(self) -> str:
+        return super().__repr__()
+
+    def __repr__(self) -> str:
+        return f"{self}L"
+
+
+class _ListedOrderedDict(collections.OrderedDict):  # type: ignore[type-arg]
+    """An OrderedDict that shows a list of pairs, as until Python 3.12."""
+
+    def __repr__(self) -> str:
+        return f"OrderedDict({list(self.items()) or ''})"
+
+
+class _ShownDict(collections.OrderedDict):  # type: ignore[type-arg]
+    """A copy of a dict that keeps its order. Filling a new Python2Dict may give another one."""
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
+
+def _with_old_repr(value: Any) -> Any:
+    """Return an equal value whose `repr` is Python 2's, also for what it contains."""
+    try:
+        return _converted(value)
+    except RecursionError:  # It contains itself.
+        return value
+
+
+def _converted(value: Any) -> Any:
+    kind: Any = type(value)
+    if kind in _KEEP_THEIR_REPR:
+        return value
+    if kind is int:
+        return value if -sys.maxsize - 1 <= value <= sys.maxsize else _Long(value)
+    if kind in (list, tuple):
+        return kind(map(_converted, value))
+    if kind is set:
+        return Python2Set(in_order(value))
+    if kind is frozenset:
+        return Python2FrozenSet(in_order(value))
+    if kind is argparse.Namespace:
+        return kind(**{name: _converted(item) for name, item in sorted(vars(value).items())})
+    if kind is collections.OrderedDict:
+        return _ListedOrderedDict((key, _converted(item)) for key, item in value.items())
+    if kind is Python2Dict:
+        return _ShownDict((key, _converted(item)) for key, item in value.items())
     if kind.__repr__ is dict.__repr__ and kind.__str__ is object.__str__:
-        return Python2Dict.from_pairs(value)
+        return _converted(Python2Dict.from_pairs(value))
     return mixable(value)
+
+
+def to_repr(value: object, /) -> str:
+    """Stand for `repr`."""
+    return repr(_with_old_repr(value))
 
 
 class _Field:

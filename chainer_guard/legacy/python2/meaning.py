@@ -10,14 +10,17 @@ from __future__ import annotations
 
 import ast
 import copy
+import functools
 import operator
-from typing import Any
+import re
+from typing import Any, Callable
 
 from ...core import strings
 from ...core.source import helpers, notebooks
 from ...core.source.helpers import call, helper, helper_at, is_compiled
 from ...core.source.names import futures, last_name, words_in
 from ...core.source.source import Source
+from ..arrays import updates
 from . import (
     attributes,
     builtin,
@@ -45,6 +48,12 @@ _SEARCHES_TEXT = frozenset(
     | {"split", "rsplit", "partition", "rpartition", "strip", "lstrip", "rstrip"}
 )
 _HAD_MORE_INSTANCES = frozenset({"str", "bytes", "binary_type", "int", "integer_types"})
+# The functions that are given a file's name, or the settings whose hash becomes one.
+_TAKES_NAME = frozenset(
+    {"open", "file", "File", "exists", "isdir", "isfile", "makedirs", "mkdir", "md5", "sha1", "sha256", "Trainer"}
+    | {"load", "load_hdf5", "load_npz", "save", "save_hdf5", "save_npz", "savefig", "savetxt", "savez"}
+)
+_UNICODE_LITERAL = re.compile(r"""\b[uU][rR]?['"]""")
 _RUNS_TEXT = {"__exec__": "execute", "eval": "evaluate", "execfile": "execute_file"}
 
 
@@ -91,6 +100,7 @@ class _Rewriter(ast.NodeTransformer):
         self._scopes: list[tuple[ast.AST, set[str]]] = []
         self._in_any_order = in_any_order
         self._only_iterated: set[ast.AST] = set()
+        self._has_unicode_literal = bool(_UNICODE_LITERAL.search(source.text))
 
     def _visit_scope(self, node: Any) -> Any:
         self._scopes.append((node, scopes.bound(node)))
@@ -130,13 +140,16 @@ class _Rewriter(ast.NodeTransformer):
     def visit_ClassDef(self, node: ast.ClassDef) -> ast.AST:
         defined = scopes.bound(node)
         self._visit_scope(node)
+        metaclass: ast.expr | None = None
         for statement in node.body:
             if isinstance(statement, ast.Assign) and getattr(statement.targets[0], "id", "") == "__metaclass__":
-                node.keywords.append(ast.keyword("metaclass", copy.deepcopy(statement.value)))
+                metaclass = statement.value
+                node.keywords.append(ast.keyword("metaclass", copy.deepcopy(metaclass)))
         if defined & operators.OLD_METHODS:
             node.decorator_list.append(helper(operators.adapt_class))
-        if len(node.bases) > 1:
-            node.decorator_list.append(helper(classic_classes.search_depth_first))
+        if len(node.bases) > 1 or (node.bases and metaclass is not None):
+            written = copy.deepcopy(metaclass) or ast.Constant(None)
+            node.bases = [ast.Starred(call(classic_classes.bases_of, written, *node.bases, at=node), ast.Load())]
         elif not node.bases and "__metaclass__" not in defined | self._scopes[0][1]:
             node.decorator_list.append(helper(classic_classes.note_root))
         return node
@@ -213,6 +226,8 @@ class _Rewriter(ast.NodeTransformer):
             node.args[0] = call(draws.first_argument, copy.deepcopy(node.func), node.args[0], at=node.args[0])
         if last_name(function) in ("imap", "map") and has_first and "str" in words_in(node.args[0]):
             node.args[0] = call(builtin.as_function, node.args[0], at=node.args[0])
+        if last_name(function) in _TAKES_NAME:
+            self._watch_names(node, has_first)
         if last_name(function) == "partial" and node.keywords:
             return call(keywords.note_partial, node, at=node)
         if isinstance(function, ast.Name):
@@ -225,6 +240,15 @@ class _Rewriter(ast.NodeTransformer):
         elif isinstance(function, ast.Attribute) and function.attr in _SEARCHES_TEXT and not has_only_literals:
             function.value = call(strings.taking_bytes, function.value, at=function.value)
         return node
+
+    def _watch_names(self, node: ast.Call, has_first: bool) -> None:
+        """Watch the call's first argument, and the `out` of a Trainer."""
+        has_literal = ast.Constant(self._has_unicode_literal)
+        if has_first and not isinstance(node.args[0], ast.Constant):
+            node.args[0] = call(differences.used_as_name, node.args[0], has_literal, at=node.args[0])
+        for keyword in node.keywords:
+            if keyword.arg == "out":
+                keyword.value = call(differences.used_as_name, keyword.value, has_literal, at=keyword.value)
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
         self.generic_visit(node)
@@ -251,15 +275,10 @@ class _Rewriter(ast.NodeTransformer):
         is_classic = self._is_classic(node.op, node.value)
         self.generic_visit(node)
         if is_classic:
-            operation = operators.division_in_place
-        elif _may_format(node.op, node.value):
-            operation = operators.modulo_in_place
-        else:
-            return node
-        current = _CallsOnce(reuse=False).visit(copy.deepcopy(node.target))
-        current.ctx = ast.Load()
-        value = _result(call(operation, current, node.value, at=node))
-        return ast.copy_location(ast.Assign([_CallsOnce(reuse=True).visit(node.target)], value), node)
+            return updates.rewrite(node, functools.partial(_update_through, operators.division_in_place))
+        if _may_format(node.op, node.value):
+            return updates.rewrite(node, functools.partial(_update_through, operators.modulo_in_place))
+        return node
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         is_literal_sought = _is_text(node.left)
@@ -295,19 +314,10 @@ class _Rewriter(ast.NodeTransformer):
         return ast.copy_location(old, name)
 
 
-class _CallsOnce(ast.NodeTransformer):
-    """Makes the calls in the target of `/=` run once, though it is compiled twice. The first copy keeps the results."""
-
-    def __init__(self, reuse: bool) -> None:
-        self._reuse = reuse
-        self._count = 0
-
-    def visit_Call(self, node: ast.Call) -> ast.AST:
-        self._count += 1
-        name = f"__operand{self._count}__"
-        if self._reuse:
-            return ast.Name(name, ast.Load())
-        return ast.NamedExpr(ast.Name(name, ast.Store()), node)
+def _update_through(operation: Callable[..., object], variable: str, node: ast.AugAssign) -> ast.stmt:
+    """Return `x = operation(x, y)()` for `x /= y` or `x %= y`."""
+    value = _result(call(operation, ast.Name(variable, ast.Load()), node.value, at=node))
+    return ast.copy_location(ast.Assign([node.target], value), node)
 
 
 def _asks_version(test: ast.expr) -> bool:

@@ -18,6 +18,7 @@ from ...core.source.names import futures, last_name, words_in
 from ...core.source.source import Source
 from ...core.strings import to_bytes
 from .. import open_choices
+from ..arrays import updates
 from . import scopes
 
 _NUMBERS_ITEMS = frozenset({"enumerate", "list", "zip"})
@@ -76,13 +77,18 @@ class _OperationWatcher(ast.NodeTransformer):
         return _choice(flag, ast.copy_location(watched, node), plain)
 
     def visit_AugAssign(self, node: ast.AugAssign) -> ast.AST:
-        if not isinstance(node.target, ast.Name) or not self._may_divide_ints(node.op, node.value):
+        if not self._may_divide_ints(node.op, node.value):
             return self.generic_visit(node)
+        plain = copy.deepcopy(node)
+        self.generic_visit(node)
         flag = self._new_flag()
-        target = ast.Name(node.target.id, ast.Load())
-        watched = call(open_choices.watch_divisor, target, copy.deepcopy(node.value), ast.Constant(flag), at=node)
-        node.value = _choice(flag, watched, node.value)
-        return node
+
+        def watch(variable: str, update: ast.AugAssign) -> ast.stmt:
+            dividend = ast.Name(variable, ast.Load())
+            update.value = call(open_choices.watch_divisor, dividend, update.value, ast.Constant(flag), at=update)
+            return update
+
+        return ast.copy_location(ast.If(helpers.flag(flag), [updates.rewrite(node, watch)], [plain]), node)
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         name = getattr(node.func, "id", "")

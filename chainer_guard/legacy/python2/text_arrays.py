@@ -27,6 +27,9 @@ _SHOWS_MEMORY = frozenset({"tobytes", "tofile", "tostring", "view"})
 _VIEWS_OF_TEXT = {"ndarray", "recarray", "chararray", "int32", "uint32", "i4", "u4", "<i4", "<u4", "U1", "<U1"}
 # The arrays from these are of subclasses, which can't be converted.
 _KEEPS_BYTES = frozenset({"chararray", "memmap"})
+# A view that has only one of these called is never written to, and is gone before its array can change.
+_READS_AT_ONCE = frozenset({"all", "any", "astype", "copy", "max", "min", "sum", "tobytes", "tolist", "tostring"})
+_GIVES_VIEW = frozenset({"ravel", "reshape", "view"})
 
 
 def rewrite(tree: ast.Module) -> None:
@@ -37,14 +40,21 @@ def rewrite(tree: ast.Module) -> None:
 class _TextArrayRewriter(ast.NodeTransformer):
     """Puts the helpers around the calls that may make an array of strings, or show its memory."""
 
+    def __init__(self) -> None:
+        self._only_read: set[ast.AST] = set()
+
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
         if is_compiled(node):
             return node
         return self.generic_visit(node)
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
-        self.generic_visit(node)
         name = last_name(node.func)
+        is_only_read = node in self._only_read
+        if isinstance(node.func, ast.Attribute) and (name in _READS_AT_ONCE or (name in _GIVES_VIEW and is_only_read)):
+            self._only_read.add(node.func.value)
+        self.generic_visit(node)
+        show = memory_of if is_only_read or name not in ("view", "frombuffer") else memory_to_view
         borrows_dtype = name in _FROM_MEMORY and _encode_borrowed_dtype(node)
         is_numpys = name in ("array", "asarray") or _root(node.func) in _NUMPY_NAMES
         if is_numpys and name != "shuffle":
@@ -54,10 +64,9 @@ class _TextArrayRewriter(ast.NodeTransformer):
         if name in _SHOWS_MEMORY and isinstance(node.func, ast.Attribute):
             if name == "view" and not _may_view_bytes(node):
                 return node
-            show = memory_to_view if name == "view" else memory_of
             node.func.value = call(show, node.func.value, at=node.func.value)
         if name == "frombuffer" and node.args and not _names_view_of_text(node):
-            node.args[0] = _through(memory_of, node.args[0])
+            node.args[0] = _through(show, node.args[0])
         if name in _KEEPS_BYTES:
             return call(say_if_bytes, node, at=node)
         if name in _FROM_VALUES or borrows_dtype:
@@ -67,7 +76,7 @@ class _TextArrayRewriter(ast.NodeTransformer):
         if name == "empty":
             return call(as_blank_text, node, at=node)
         if name == "view":
-            return call(as_text_if_printable, node, at=node)
+            return call(as_text_if_printable, node, ast.Constant(is_only_read), at=node)
         return node
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
@@ -77,15 +86,18 @@ class _TextArrayRewriter(ast.NodeTransformer):
         return node
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
-        if isinstance(node.ctx, ast.Store) and isinstance(node.value, ast.Call) and _may_view_bytes(node.value):
-            callee = node.value.func
-            if isinstance(callee, ast.Attribute) and callee.attr == "view":
-                callee.value = call(say_if_filling_text, callee.value, at=callee.value)
+        if node in self._only_read:
+            self._only_read.add(node.value)
+        return self.generic_visit(node)
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        self._only_read.update((node.left, node.right))
         return self.generic_visit(node)
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         kinds = set("".join(word for word in words_in(node.comparators[0]) if word.isalpha() and len(word) < 10))
         asks_kind = last_name(node.left) in ("kind", "char") and "dtype" in words_in(node.left)
+        self._only_read.update((node.left, *node.comparators))
         self.generic_visit(node)
         if asks_kind and len(kinds & {"S", "U"}) == 1:
             node.left = call(say_if_text, node.left, at=node.left)
@@ -148,22 +160,19 @@ def memory_of(value: Any) -> Any:
 
 
 def memory_to_view(value: Any) -> Any:
-    """Do as `memory_of` does. A script views a blank array in order to fill it."""
+    """Do as `memory_of` does, for a view that the script may keep or write to."""
     encoded = memory_of(value)
-    if encoded is not value and not any(encoded.tobytes()):
-        say_if_filling_text(value)
+    if encoded is not value:
+        _say_view_is_copy()
     return encoded
 
 
-def say_if_filling_text(value: Any) -> Any:
-    """Return the owner of a view to which the script assigns."""
-    if _holds_text(value):
-        say_at_line(
-            "view of text",
-            "views the bytes of an array of text, and gets a copy. What is assigned to it doesn't reach the array, as "
-            "it did in Python 2. Fill an array of numbers, and view that as text.",
-        )
-    return value
+def _say_view_is_copy() -> None:
+    say_at_line(
+        "view of text",
+        "takes a view to or from an array of text, and gets a copy. Reading it is right, but a later change to either "
+        "array doesn't reach the other, as it did in Python 2. If the script changes one, take the view afterwards.",
+    )
 
 
 def say_if_measuring_text(value: Any) -> Any:
@@ -212,10 +221,14 @@ def as_blank_text(made: Any) -> Any:
     return as_text(made)
 
 
-def as_text_if_printable(view: Any) -> Any:
+def as_text_if_printable(view: Any, is_only_read: bool) -> Any:
     """Do as `as_text` does for a view. Scripts also view rows of numbers as strings, to sort or to compare them."""
     is_text = _kind(view) == "S" and strings.to_text(b"".join(view.flat)).isprintable()
-    return as_text(view) if is_text else view
+    if not is_text:
+        return view
+    if not is_only_read:
+        _say_view_is_copy()
+    return as_text(view)
 
 
 def _kind(value: Any) -> str:

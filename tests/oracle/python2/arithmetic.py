@@ -24,6 +24,39 @@ Box.size /= 2
 whole[1:] /= 2
 print table, Box.size, whole.tolist(), next(picks)
 
+
+def noted(value):
+    print "evaluates", value
+    return value
+
+
+class Holder(object):
+    __count = 9
+    __count /= 2
+
+    @property
+    def box(self):
+        return noted(0) or Box
+
+    def halve(self):
+        self.__count /= 2
+        self.box.size /= noted(2)
+        try:
+            {}["missing"] /= noted("nothing")
+        except KeyError:
+            return self.__count, Box.size, sorted(locals())
+
+
+rows = [[9, 9], [np.uint8(200), "%d"]]
+rows[noted(0)][noted(1)] /= noted(2)
+rows[noted(1)][1] %= noted(3)
+rows[noted(1)][noted(0)] += noted(100)
+grid = np.full((2, 3), 9)
+grid[noted(1):, ::noted(2)] /= noted(4)
+grid[..., noted(1)] -= noted(1)
+print Holder().halve()
+print rows, grid.tolist(), [name for name in dir() if "part" in name]
+
 print round(0.5), round(2.5), round(-1.5), round(2.675, 2), round(0.125, 2), round(1250, -2), round(np.float32(2.5))
 print math.floor(7.5) / 2, math.ceil(2.1), 5 / round(2)
 print None < 0, None >= 0, "0" >= 0, max(None, 3), min([2, None]), sorted([2, None, 1]), (None, 1) < (0, 0), cmp(1, 2)

@@ -1,5 +1,5 @@
 # coding: utf-8
-import argparse, copy, hashlib, heapq, pickle, Queue, zlib
+import argparse, collections, copy, hashlib, heapq, pickle, Queue, zlib
 import numpy
 
 third = 1.0 / 3
@@ -198,6 +198,24 @@ class Random(object):
     def __init__(self, ratio):
         self.ratio = ratio
 print Experiment.rate, hasattr(Dataset(), "has_key"), Random(0.5).ratio
+Base.rate, Slow.size, Base.size = 0.5, 2, 1
+class Listed(type):
+    names = []
+    def __init__(cls, name, *rest):
+        cls.names.append(name)
+class Plugin(object):
+    __metaclass__ = Listed
+class Mixed(Experiment, Plugin):
+    pass
+class Chosen(Experiment, object):
+    __metaclass__ = Listed
+class Backwards(Base, Slow):
+    pass
+class Both(Backwards, Experiment):
+    pass
+print [(kind.rate, kind().size) for kind in (Experiment, Mixed, Chosen, Backwards, Both)], Listed.names
+del Base.rate
+print pickle.loads(pickle.dumps(Experiment())).rate
 
 with open("windows.txt", "wb") as file:
     file.write("a b\r\n")
@@ -208,3 +226,6 @@ print pickle.loads(pickle.dumps(functools.partial(re.sub, r"\d", "0")))("b2")
 index = numpy.array([("cat", 1, 2)], [("name", "S4"), ("x", "i4"), ("y", "i4")])
 index.tofile("index.bin")
 print numpy.fromfile("index.bin", index.dtype).tolist(), numpy.array([u"猫"]).view("<i4").tolist()
+
+settings = argparse.Namespace(lr=0.1 * 3, batch=2 ** 64, zeta="a", alpha=collections.OrderedDict(b=1))
+print "net_%s" % settings, repr(vars(settings)), "{}".format([vars(settings)]), "%s %r" % (2 ** 64, 2 ** 64)
