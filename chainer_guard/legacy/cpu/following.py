@@ -11,11 +11,12 @@ NumPy offers no hook for these on plain arrays. Without the pass, `c` would coun
 from __future__ import annotations
 
 import ast
-from typing import Callable
+from typing import Callable, Iterator
 
 from ...core.source import names
 from ...core.source.helpers import call, helper_at, is_compiled
 from ...core.source.source import Source
+from ..arrays import lenient
 from ..arrays.rewriting import COMPARISONS, MAX_DEPTH, OPERATORS, UNEVALUATED_FIELDS
 from ..python2 import operators
 from . import gpu_numpy, residence
@@ -27,6 +28,14 @@ _REWRITTEN_OPERATORS = ("operator:", *(f"{operators.__name__}:{name}" for name i
 # The standard library's functions that make a GPU's array of a GPU's array.
 _KEEP_THE_DEVICE = ("abs", "copy", "deepcopy")
 _TRANSFERS = ("asnumpy", "get", "to_cpu", "to_gpu")
+# These are transfers too, unless they are NumPy's.
+_CONVERSIONS = ("array", "asanyarray", "asarray")
+# What a branch may call beside a transfer, and still need no CUDA kernel.
+_BESIDE_TRANSFERS = (
+    *("Device", "get_array_module", "get_device", "get_device_from_array", "get_device_from_id", "use"),
+    *("Variable", "append", "ascontiguousarray", "astype", "copy", "reshape", "TypeError", "ValueError"),
+    *("dict", "isinstance", "items", "len", "list", "print", "range", "tuple", "type"),
+)
 
 
 def rewrite(source: Source) -> bool:
@@ -42,10 +51,13 @@ class _Follower(ast.NodeTransformer):
     def __init__(self) -> None:
         self.has_changed = False
         self._depth = 0
+        # The statements after each `if` that ends with `return` or `continue`. They are its other branch.
+        self._skipped_by: dict[ast.AST, list[ast.stmt]] = {}
 
     def visit(self, node: ast.AST) -> ast.AST:
         if self._depth > MAX_DEPTH or (isinstance(node, ast.FunctionDef) and is_compiled(node)):
             return node
+        self._skipped_by.update(_early_exits(node))
         unevaluated = {field: vars(node).pop(field) for field in UNEVALUATED_FIELDS if field in vars(node)}
         self._depth += isinstance(node, ast.expr)
         visited: ast.AST = super().visit(node)
@@ -64,7 +76,8 @@ class _Follower(ast.NodeTransformer):
 
         Elsewhere the script takes its branch for the CPU, which needs no kernel. Here that would skip a copy.
         """
-        if _only_transfers(node):
+        branches = [part for part in ast.iter_child_nodes(node) if part is not node.test]
+        if _only_transfers(branches) or _only_transfers([*branches, *self._skipped_by.get(node, [])]):
             for test in list(ast.walk(node.test)):
                 if isinstance(test, ast.Compare) and len(test.ops) == 1:
                     test.left = self._call(gpu_numpy.module_on_gpu, test.left, at=test)
@@ -74,6 +87,8 @@ class _Follower(ast.NodeTransformer):
                     test.args = [self._call(gpu_numpy.module_on_gpu, side, at=test) for side in test.args]
                 elif isinstance(test, ast.Call) and _asks_for_kind_of_array(test):
                     test.func = self._call(gpu_numpy.isinstance_on_gpu, at=test).func
+                elif isinstance(test, ast.Attribute) and test.attr in ("ndarray", "__name__"):
+                    test.value = self._call(gpu_numpy.module_on_gpu, test.value, at=test)
         return self.generic_visit(node)
 
     visit_IfExp = visit_If
@@ -130,13 +145,49 @@ class _Follower(ast.NodeTransformer):
         return call(function, *arguments, at=at)
 
 
-def _only_transfers(choice: ast.If | ast.IfExp) -> bool:
-    """Return whether the branches move an array between the devices, and call nothing else."""
-    branches = [part for part in ast.iter_child_nodes(choice) if part is not choice.test]
-    calls = [node for branch in branches for node in ast.walk(branch) if isinstance(node, ast.Call)]
-    called = [names.last_name(each.func) for each in calls]
-    looks_up_key = any(name == "get" and each.args for name, each in zip(called, calls))
-    return bool(called) and set(called) <= set(_TRANSFERS) and not looks_up_key
+def _early_exits(node: ast.AST) -> Iterator[tuple[ast.If, list[ast.stmt]]]:
+    """Yield each `if` directly inside a node that leaves its block early, with the rest of that block."""
+    for field in ("body", "orelse"):
+        block = getattr(node, field, None)
+        if not isinstance(block, list):
+            continue
+        for index, statement in enumerate(block):
+            if isinstance(statement, ast.If) and isinstance(statement.body[-1], (ast.Return, ast.Continue)):
+                yield statement, block[index + 1 :]
+
+
+def _only_transfers(branches: list[ast.AST]) -> bool:
+    """Return whether the branches move an array between the devices, and call nothing that may be a kernel."""
+    has_transfer = False
+    for node in (node for branch in branches for node in ast.walk(branch)):
+        if not isinstance(node, ast.Call):
+            continue
+        function = _as_written(node.func)
+        name = names.last_name(function)
+        if name in _CONVERSIONS:
+            has_transfer |= isinstance(function, ast.Attribute) and names.last_name(function.value) not in (
+                "np",
+                "numpy",
+            )
+        elif name in _TRANSFERS:
+            has_transfer |= name != "get" or not node.args  # With an argument, it looks up a key.
+        elif name not in _BESIDE_TRANSFERS and not _is_our_helper(function):
+            return False
+    return has_transfer
+
+
+def _as_written(function: ast.expr) -> ast.expr:
+    """Return the `xp.array` of `lenient.function(xp.array, "array")`, which an earlier pass has made of it."""
+    if isinstance(function, ast.Call) and names.last_name(function.func) == f"{lenient.__name__}:function":
+        return function.args[0]
+    return function
+
+
+def _is_our_helper(function: ast.expr) -> bool:
+    """Return whether an earlier pass has put this function here."""
+    while isinstance(function, ast.Call):
+        function = function.func
+    return ":" in names.last_name(function) or ":" in names.last_name(getattr(function, "value", function))
 
 
 def _asks_for_kind_of_array(test: ast.Call) -> bool:

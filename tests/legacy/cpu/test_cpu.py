@@ -116,6 +116,32 @@ def by_class(array):
     return array if isinstance(array, np.ndarray) else xp.asnumpy(array)
 assert all(fetch(a) is not a for fetch in (by_module, by_equality, by_class))
 assert by_equality(batch) is batch and by_class(batch) is batch
+def returns_early(xp, array):
+    if xp is np:
+        return array
+    return xp.asarray(array)
+def by_name(xp, array):
+    if xp.__name__ == "numpy":
+        return array
+    with chainer.cuda.get_device_from_id(0):
+        return xp.asarray(array, dtype=np.float32).reshape(len(array) * 1)
+def by_class_of(xp, array):
+    return array if isinstance(array, xp.ndarray) else xp.array(array)
+def in_a_loop(xp, array):
+    sent = []
+    for each in [array]:
+        if xp == np:
+            sent.append(each)
+            continue
+        sent.append(xp.asarray(each))
+    return sent[0]
+for send in (returns_early, by_name, by_class_of, in_a_loop):
+    assert not np.shares_memory(send(lazy.xp, batch), batch) and send(np, batch) is batch, send
+def avoids_its_kernel(xp, array):
+    if xp is np:
+        return array
+    return chainer.cuda.elementwise("T x", "T y", "y = x", "same")(xp.asarray(array))
+avoids_its_kernel(lazy.xp, a)
 fill(np, filled)
 assert filled.all() and load(chainer.cuda.get_array_module(batch), batch) is batch
 assert lazy.to_cpu().xp.asarray(batch) is batch and xp.asarray(lazy.W.data) is not lazy.W.data
