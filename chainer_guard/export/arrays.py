@@ -20,7 +20,7 @@ from unittest import mock
 import numpy
 
 from . import indexing, nesting, operations
-from .code_lines import CodeLine, choices_by_current_value, current_line, is_model_file
+from .code_lines import HARMLESS, CodeLine, choices_by_current_value, current_line, is_model_file
 from .graph import ExportProblem, NamedArray, OnnxGraph
 
 # NumPy writes these functions in terms of operations that are recorded, or uses only their argument's shape.
@@ -38,8 +38,6 @@ _CONSTRUCTORS = ("array", "asarray", "ascontiguousarray")
 # These are replaced too, so that the array that they make notices `buffer[0] = traced`.
 _BUFFERS = ("empty", "full", "ones", "zeros")
 
-# A line that only checks or shows a value has no effect on the model's outputs.
-_HARMLESS = re.compile(r"(assert|raise|print|logging|logger|warnings|sys\.std(out|err))\b")
 _GIVING_UP = re.compile(r"raise\b|(sys\.)?exit\(")
 
 
@@ -177,8 +175,8 @@ def _without_equivalent(graph: OnnxGraph, what: str, sources: list[TracedArray],
 def _note_decision(graph: OnnxGraph, line: CodeLine) -> None:
     branch = line.branch()
     only_raises = any(map(_GIVING_UP.match, branch))
-    only_shows = bool(branch) and all(map(_HARMLESS.match, branch))
-    if not (_HARMLESS.match(line.text()) or only_raises or only_shows):
+    only_shows = bool(branch) and all(map(HARMLESS.match, branch))
+    if not (HARMLESS.match(line.text()) or only_raises or only_shows):
         message = "Python code acts on values that come from the input, and ONNX would repeat this one outcome"
         graph.decisions.append(ExportProblem(line, message))
 

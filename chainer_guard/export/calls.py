@@ -3,12 +3,13 @@
 There is no one method to hook. A model may be called as `model(x)` or as `model.forward_one_step(x, state)`, and in
 the style of 2015 it is a plain function that calls `model.l1`, `model.l2` and so on. But each of these soon applies a
 Chainer function, and at that moment the model's call is on the stack. A frame's arguments may have been reassigned by
-then, so a trace function keeps them as each call begins. It keeps the links' attributes too, since the call may have
-cleared a flag such as `self.first` before its first function.
+then, so a trace function keeps them as each call begins. It keeps the links' attributes and the script's variables
+too, since the call may have cleared a flag such as `self.first` before its first function.
 """
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import dis
 import functools
@@ -27,9 +28,13 @@ from . import nesting, weights
 from .code_lines import CodeLine, current_line, is_model_file
 from .interception import Apply, Variables, intercepting
 from .link_state import SavedLink, is_input, is_parameter, save_links
+from .script_state import ScriptState
 
 _LOADERS = ("load_npz", "load_hdf5")
 _NOT_A_PLAIN_CALL = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+# A plain function that is given arrays more often, and still hasn't called the model, is preparing the data.
+_MAX_SAVED_CALLS = 100
+_calls_by_code: collections.Counter[CodeType] = collections.Counter()
 
 
 class ModelCall(NamedTuple):
@@ -47,20 +52,28 @@ class ModelCall(NamedTuple):
     inner_names: Sequence[str] = ()
     # The script's function that makes this call, if it was given arrays too.
     outer_name: str | None = None
+    # The script's variables as the call began.
+    script_state: ScriptState = ScriptState()
 
 
 class _CallEntry:
-    """The arguments with which a call began, and the attributes that the links among them had.
+    """The arguments with which a call began, the attributes of the links among them, and the script's variables.
 
     It is the frame's local trace function, which does nothing. In that way it lives exactly as long as the frame.
     """
 
-    def __init__(self, arguments: dict[str, Any], may_be_exported: bool) -> None:
-        self.arguments = arguments
+    def __init__(self, frame: FrameType, may_be_exported: bool) -> None:
+        self.arguments = dict(frame.f_locals)
+        self.saved_links: list[SavedLink] = []
+        self.script_state = ScriptState()
+        if not may_be_exported or not any(map(is_input, nesting.leaves(self.arguments).values())):
+            return
         # A link that is still being built has no `_persistent`.
-        links = [each for each in arguments.values() if weights.is_link(each) and "_persistent" in vars(each)]
-        is_needed = may_be_exported and links and any(map(is_input, nesting.leaves(arguments).values()))
-        self.saved_links = save_links(links) if is_needed else []
+        links = [each for each in self.arguments.values() if weights.is_link(each) and "_persistent" in vars(each)]
+        self.saved_links = save_links(links)
+        _calls_by_code[frame.f_code] += 1
+        if not all(map(is_layer, links)) or _calls_by_code[frame.f_code] <= _MAX_SAVED_CALLS:
+            self.script_state = ScriptState(frame)
 
     def __call__(self, frame: FrameType, event: str, argument: object) -> _CallEntry:
         return self
@@ -71,7 +84,7 @@ class _RunningCall(NamedTuple):
 
     frame: FrameType
     arguments: dict[str, Any]
-    saved_links: Sequence[SavedLink]
+    entry: _CallEntry
 
     @property
     def owner(self) -> object:
@@ -179,7 +192,7 @@ def _keep_arguments(frame: FrameType, event: str, argument: object) -> _CallEntr
         frame.f_trace_lines = False
         # Chainer's own methods, such as `__setattr__`, are given arrays too, and many are called as a model is built.
         may_be_exported = code.co_name == "__call__" or (is_model_file(code.co_filename) and code.co_name != "__init__")
-        return _CallEntry(dict(frame.f_locals), may_be_exported)
+        return _CallEntry(frame, may_be_exported)
     return None
 
 
@@ -202,7 +215,7 @@ def _calls_with_arrays(frames: list[FrameType]) -> Iterator[_RunningCall]:
             names = _parameter_names(frame)
             arguments = {name: frame.f_trace.arguments[name] for name in names}
             if any(map(is_input, nesting.leaves(arguments).values())):
-                yield _RunningCall(frame, arguments, frame.f_trace.saved_links)
+                yield _RunningCall(frame, arguments, frame.f_trace)
 
 
 def _parameter_names(frame: FrameType) -> list[str]:
@@ -246,10 +259,10 @@ def _last_load(code: CodeType) -> int:
 
 
 def _repeatable(call: _RunningCall, calls: list[_RunningCall]) -> ModelCall:
-    """Undo what the call has done to the links so far, and return what is needed to make it again."""
+    """Undo what the call has done so far, and return what is needed to make it again."""
     position = [each.frame for each in calls].index(call.frame)
     for running in reversed(calls[position:]):
-        for link in running.saved_links:
+        for link in running.entry.saved_links:
             link.restore()
     outer_names = [each.name for each in calls[:position] if each.link is None]
     outer_name = outer_names[-1] if outer_names else None
@@ -260,7 +273,10 @@ def _repeatable(call: _RunningCall, calls: list[_RunningCall]) -> ModelCall:
         caller = caller.f_back
     line = CodeLine(caller.f_code.co_filename, caller.f_lineno) if caller else current_line()
     function = _function_of(call.frame)
-    return ModelCall(call.name, function, call.arguments, call.link, line, inner_names, outer_name)
+    script_state = call.entry.script_state
+    script_state.add_closure(function, call.entry.arguments)
+    script_state.restore()
+    return ModelCall(call.name, function, call.arguments, call.link, line, inner_names, outer_name, script_state)
 
 
 def _function_of(frame: FrameType) -> FunctionType:

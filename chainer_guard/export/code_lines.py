@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dis
 import functools
 import itertools
@@ -9,8 +10,8 @@ import linecache
 import os
 import re
 import sys
-from types import FrameType
-from typing import Iterator, NamedTuple
+from types import CodeType, FrameType
+from typing import Collection, Iterator, NamedTuple
 
 from ..core.source import ownership
 from ..core.system.line_names import line_name
@@ -22,6 +23,11 @@ _ONE_LINE_IF = re.compile(r"\s*if\b(?:\[[^]]*]|[^:#[])*:\s*([^\s#].*)")
 _TEXT_OR_COMMENT = re.compile(r"""'[^']*'|"[^"]*"|#.*""")
 _TEST_OF_A_NAME = re.compile(r"\bif (?:not )?([\w.]+)(?: is(?: not)? None)? else\b")
 _NAME = re.compile(r"[\w.]+")
+# A line that only checks or shows a value has no effect on the model's outputs.
+HARMLESS = re.compile(r"(assert|raise|print|logging|logger|warnings|sys\.std(out|err))\b")
+_PLAIN_ASSIGNMENT = re.compile(r"(?:self\.)?(\w+)\s*=([^=;]*)")
+_CALLED = re.compile(r"(\w*)(?<=[\w)\]])\(")
+_WITHOUT_EFFECTS = {"abs", "float", "int", "item", "max", "mean", "min", "norm", "std", "sum", "to_cpu"}
 
 
 class CodeLine(NamedTuple):
@@ -94,6 +100,50 @@ def choices_by_current_value() -> Iterator[CodeLine]:
             is_returned |= code.startswith("return ")
         if not is_returned:
             return
+
+
+@contextlib.contextmanager
+def running_code() -> Iterator[set[CodeType]]:
+    """Collect the code of each function that is called meanwhile."""
+    codes: set[CodeType] = set()
+    earlier = sys.getprofile()
+    sys.setprofile(lambda frame, *_: codes.add(frame.f_code))
+    try:
+        yield codes
+    finally:
+        sys.setprofile(earlier)
+
+
+def only_keeps_a_record(line: CodeLine, codes: Collection[CodeType]) -> bool:
+    """Return whether a line's choice only sets variables that none of the call's `codes` uses.
+
+    Examples are `self.best = max(self.best, peak)` and `if peak > self.best: self.best = peak`.
+    """
+    statements = line.branch() or [line.text()]
+    own_texts = {line.text(), *statements}
+    for statement in statements:
+        code = _TEXT_OR_COMMENT.sub("", statement)
+        if HARMLESS.match(code):
+            continue
+        assignment = _PLAIN_ASSIGNMENT.fullmatch(code)
+        if not assignment or code.count("(") != code.count(")") or not set(_CALLED.findall(code)) <= _WITHOUT_EFFECTS:
+            return False
+        if any(_uses(each, assignment[1], own_texts) for each in codes):
+            return False
+    return True
+
+
+def _uses(code: CodeType, name: str, ignored_texts: Collection[str]) -> bool:
+    """Return whether a function mentions a name, other than to show it or on one of the ignored lines."""
+    if not is_model_file(code.co_filename):
+        return name in code.co_names and not code.co_filename.startswith(os.path.dirname(__file__))
+    last = max((number or 0 for _, number in dis.findlinestarts(code)), default=0)
+    for number in range(code.co_firstlineno, last + 1):
+        text = CodeLine(code.co_filename, number).text()
+        is_ignored = text in ignored_texts or HARMLESS.match(text) or text.startswith(("#", "global ", "nonlocal "))
+        if not is_ignored and re.search(rf"\b{name}\b", text):
+            return True
+    return False
 
 
 def _rest_of_function(frame: FrameType) -> Iterator[CodeLine]:

@@ -77,6 +77,9 @@ class _Exporter:
         expected = self._predict()
         if expected is not None:
             recurrence.refuse_counters(self._model)
+        if self._call.script_state.changed_names():
+            self._run_plainly()
+            recurrence.refuse_state_in_script(self._model)
         random_state = _random_state()
         real = self._record(self._inputs)
         if _random_state() != random_state:

@@ -66,8 +66,11 @@ class ModelFunction:
                     paths.append(path)
         return paths
 
-    def __call__(self, inputs: Arrays, state: Sequence[StateAttribute] = ()) -> Arrays:
-        """Call the model. The attributes in `state` are first set from `inputs`, and are returned as more outputs."""
+    def __call__(self, inputs: Arrays, state: Sequence[StateAttribute] = (), *, rewinds: bool = True) -> Arrays:
+        """Call the model. The attributes in `state` are first set from `inputs`, and are returned as more outputs.
+
+        With `rewinds`, the script's variables are first put back to how the script's own call found them.
+        """
 
         def argument(path: str, given: Any) -> Any:
             return _in_place_of(given, inputs[self._names[path]]) if path in self._names else given
@@ -75,6 +78,8 @@ class ModelFunction:
         def state_value(path: str, given: Any) -> Any:
             return _in_place_of(given, inputs[path]) if path in inputs else given
 
+        if rewinds:
+            self.call.script_state.restore()
         bound = self._signature.bind_partial()
         bound.arguments.update(nesting.replace(self.call.arguments, argument))
         with self._restoring_links(), chainer.using_config("train", self.train), chainer.no_backprop_mode():

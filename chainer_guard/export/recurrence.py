@@ -7,6 +7,7 @@ becomes more outputs, such as `next.state.lstm.h`. The caller starts with zeros,
 from __future__ import annotations
 
 import functools
+import random
 from typing import Sequence
 
 import numpy
@@ -19,6 +20,9 @@ from .model import NEXT_STATE, ModelFunction, arrays_in
 
 # A counter is tried with the values that it has after this many calls. A schedule may begin to act only late.
 _LATER_CALLS = (2, 3, 1001, 1000001)
+# How many calls are made without putting the script's variables back, to see whether they matter.
+_CALLS_IN_A_ROW = 10
+_MAX_NAMED = 5
 
 
 def refuse_counters(model: ModelFunction) -> None:
@@ -57,6 +61,46 @@ def refuse_counters(model: ModelFunction) -> None:
                 f"{type(counter.link).__name__}.{counter.attribute}, and the next result depends on it. ONNX would "
                 "keep one value for ever. Pass that number to the call as an array, or keep it in a Variable."
             )
+
+
+def refuse_state_in_script(model: ModelFunction) -> None:
+    """Raise GuardError if the outputs depend on a variable of the script that an earlier call has changed.
+
+    The model must just have been called. A table that the first call builds is harmless.
+    """
+    changed = model.call.script_state.changed_names()
+    if not changed:
+        return
+    state = [*model.written, *model.counted]
+    random_states = random.getstate(), numpy.random.get_state()
+
+    def next_outputs(rewinds: bool) -> Arrays | None:
+        random.setstate(random_states[0])
+        numpy.random.set_state(random_states[1])
+        # Other values show whether the first call has kept something of its input.
+        inputs = {name: _other_values(array) for name, array in model.inputs.items()}
+        try:
+            outputs = model(inputs, state, rewinds=rewinds)
+        except Exception:  # The model's own code may raise anything.
+            return None
+        return {name: array for name, array in outputs.items() if not name.startswith(NEXT_STATE)}
+
+    later = [next_outputs(rewinds=False) for _ in range(_CALLS_IN_A_ROW)]
+    first = next_outputs(rewinds=True)
+    if first is None:  # The model refuses such values, so there is nothing to compare.
+        return
+    if not all(each and each.keys() == first.keys() and checking.are_same(each, first) for each in later):
+        raise GuardError(
+            f"{model.call.name} can't be exported: the call changes the script's {', '.join(changed[:_MAX_NAMED])}, "
+            "and the next result depends on that. ONNX would repeat the first call for ever. Make that change before "
+            "the call, or pass the value to the call as an array."
+        )
+
+
+def _other_values(array: numpy.ndarray) -> numpy.ndarray:
+    if array.dtype.kind == "f":
+        return numpy.asarray(array * 0.75, array.dtype)
+    return numpy.roll(array, 1)
 
 
 def _later_values(counter: StateAttribute) -> list[object]:

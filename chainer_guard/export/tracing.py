@@ -16,6 +16,7 @@ import numpy
 
 from ..core.source import ownership
 from . import arrays, converters
+from .code_lines import only_keeps_a_record, running_code
 from .graph import Arrays, OnnxGraph, TensorType
 from .interception import Variables, intercepting
 
@@ -49,8 +50,9 @@ def record(
     def apply(node: chainer.FunctionNode, inputs: Sequence[Any]) -> Variables:
         return tracer.apply(node, inputs)
 
-    with intercepting(lambda _: apply), arrays.following_constructors():
+    with intercepting(lambda _: apply), arrays.following_constructors(), running_code() as codes:
         outputs = run(traced)
+    graph.decisions = [each for each in graph.decisions if not only_keeps_a_record(each.line, codes)]
     graph.finish(outputs)
     return Recording(graph, inputs, arrays.plain(outputs), tracer.parameter_uses, tracer.values)
 

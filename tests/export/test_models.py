@@ -342,7 +342,42 @@ def test_a_counter_that_changes_no_result_is_harmless_and_a_rare_draw_is_named(p
     assert model.calls == 0
 
 
+class Recording(chainer.Chain):
+    def __init__(self):
+        super().__init__(layer=L.Linear(3, 3))
+        self.best = 1e9
+        self.worst = 0.0
+
+    def step(self, x):
+        h = self.layer(x)
+        self.best = max(self.best, float(h.data.max()))
+        if h.data.min() < self.worst:
+            self.worst = float(h.data.min())
+        return h
+
+    def scaled(self, x):
+        scale = self.best
+        return self.step(x) / scale
+
+
+def test_a_record_of_the_best_value_is_harmless_unless_the_call_reads_it(path):
+    assert_exports_for_any_batch(Recording().step, path, (3,))
+    with pytest.raises(GuardError, match=r"Python code acts on values.*\n *self.best = max"):
+        export(Recording().scaled, path, floats(2, 3))
+
+
+is_first = True
+notes = {}
+
+
+def first_time(seen=[]):  # noqa: B006
+    seen.append(1)
+    return len(seen) == 1
+
+
 class Stepping(chainer.Chain):
+    is_new = True
+
     def __init__(self):
         super().__init__(layer=L.Linear(3, 3))
         self.first = True
@@ -359,6 +394,27 @@ class Stepping(chainer.Chain):
         factor = 2 if self.first else 1
         self.first = False
         return self.layer(x * factor)
+
+    def asks_a_global(self, x):
+        global is_first
+        factor = 2 if is_first else 1
+        is_first = False
+        return self.layer(x * factor)
+
+    def asks_its_class(self, x):
+        factor = 2 if Stepping.is_new else 1
+        Stepping.is_new = False
+        return self.layer(x * factor)
+
+    def asks_a_helper(self, x):
+        return self.layer(x * 2 if first_time() else x)
+
+    def sets_itself_up(self, x):
+        if "ready" not in notes:
+            notes["ready"] = True
+            self.layer.W.array *= 2
+            self.table = np.float32([1, 2, 3])
+        return self.layer(x * self.table)
 
     def keeps_a_table(self, x):
         if not hasattr(self, "table"):
@@ -404,6 +460,22 @@ def test_a_first_call_flag_without_a_state_is_refused_and_a_kept_table_is_no_sta
     with pytest.raises(GuardError, match=r"plain number Stepping\.first"):
         export_as_it_is_called(model.doubles_at_first, path, floats(2, 3))
     assert "state" not in export_as_it_is_called(model.keeps_a_table, path, floats(2, 3)).replace(str(path), "")
+
+
+@pytest.mark.parametrize(
+    ("method", "name"),
+    [("asks_a_global", "is_first"), ("asks_its_class", "Stepping.is_new"), ("asks_a_helper", "first_time")],
+)
+def test_a_first_call_flag_outside_the_links_is_refused(path, method, name):
+    with pytest.raises(GuardError, match=f"changes the script's {name}"):
+        export_as_it_is_called(getattr(Stepping(), method), path, floats(2, 3))
+
+
+def test_a_set_up_behind_a_global_flag_is_done_in_each_of_our_calls(path):
+    model = Stepping()
+    weights = model.layer.W.array.copy()
+    export_as_it_is_called(model.sets_itself_up, path, floats(2, 3))
+    assert_close(run(path, x=floats(5, 3))["output"], floats(5, 3) * np.float32([2, 4, 6]) @ weights.T)
 
 
 def only_logs_a_float(x, train=False):
