@@ -33,7 +33,8 @@ from ...core.source.shell import is_shell_script
 from ...core.source.shell_files import FileUses
 from ...core.system.files import open_files, read_from, replacing
 from ..replay.ending import childrens_paths, made_paths
-from . import retracing
+from . import rescue, retracing
+from .products import Products
 
 # Folders are listed from the top down, until they have given this many names. The rest is most likely a dataset.
 _MAX_LISTED = 100_000
@@ -94,6 +95,8 @@ def note_files(job: Path, script: Path) -> None:
             room -= files[path].size
             files[path] = files[path]._replace(digest=_digest(path, files[path].size))
     _write(job, ".files", JobFiles(folders, files, sorted(open_paths & files.keys()), uses, began))
+    if is_shell_script(script) and not Products(job).kept_copies():  # Else earlier files have yet to be handed over.
+        Products(job).keep_files(_written_or_moved(folders, files, began) - open_paths)
 
 
 def compare(child: Path) -> None:
@@ -122,6 +125,9 @@ def compare(child: Path) -> None:
     # The child's `>> log` gets nothing twice that a restart wouldn't print twice.
     outputs = {} if record.finished else dict.fromkeys(open_files(os.getpid()).values(), "")
     _write(job, ".changes", [launched, {**outputs, **changes}])
+    rescue.release_intact(
+        job, (path for path, old in before.files.items() if old.changed < launched or not record.finished)
+    )
 
 
 def report(job: Path) -> None:
@@ -142,18 +148,70 @@ def report(job: Path) -> None:
     # A child's files are put back, but one that the shell has appended to keeps those lines.
     appended = {path for path in changes if changes[path] in (_ADDED, _REPEATED)}
     by_shell = {path for path in appended if shell_files.matches(path, before.uses.appended)}
-    explained = {*before.others, *(childrens_paths(job) - by_shell), *map(str, made_paths(job))}
+    of_children = childrens_paths(job) | rescue.of_started_children(job)
+    explained = {*before.others, *(of_children - by_shell), *map(str, made_paths(job))}
     deeds = [
         f"{change} {shown(path)}"
         for path, change in sorted(changes.items())
         if change and path not in explained and os.path.lexists(path) != (change == "removed")
     ]
     if deeds:
-        more = f" and changed {len(deeds) - _MAX_NAMED} more" if len(deeds) > _MAX_NAMED else ""
         retracing.report(
-            f"its shell commands ran again, and {', '.join(deeds[:_MAX_NAMED])}{more}. "
+            f"its shell commands ran again, and {_listed(deeds)}. "
             "Check those files, unless an edit of yours or another program explains them."
         )
+
+
+def rescue_destroyed(job: Path) -> str | None:
+    """Give the user the earlier files that a shell script has destroyed. Return what to say if some are lost."""
+    destroyed = rescue.destroyed(job, lambda: _list_tree(os.getcwd())[1])
+    kept = {product: copy for product, copy in destroyed.items() if product.is_held_by(copy)}
+    lost = sorted(shown(product.path) for product in destroyed.keys() - kept.keys())
+    if kept:
+        try:
+            folder = rescue.hand_over(job, kept)
+        except OSError as error:
+            return f"files that it has replaced can't be moved out of {shown(RunPaths(job).products)}: {error}"
+        before = _read_listing(job)
+        notes = before.uses.notes if before else []
+        if names := sorted(shown(product.path) for product in kept if not _is_new_note(product.path, notes)):
+            journal.say(
+                f"the script ran again, and has removed or replaced {_listed(names)}. "
+                f"The earlier files are in {shown(folder)}."
+            )
+    Products(job).drop()
+    if not lost:
+        return None
+    loss = f"its shell commands ran again, and removed or cut {_listed(lost)}, of which no copy could be kept"
+    retracing.report(f"{loss}.")
+    return loss
+
+
+def _is_new_note(path: str, notes: list[str]) -> bool:
+    """Return whether a file is a log or the like, which each run of the script writes differently."""
+    return os.path.exists(path) and shell_files.matches(path, notes)
+
+
+def _listed(items: list[str]) -> str:
+    more = f" and {len(items) - _MAX_NAMED} more" if len(items) > _MAX_NAMED else ""
+    return ", ".join(items[:_MAX_NAMED]) + more
+
+
+def _written_or_moved(folders: list[str], files: dict[str, ListedFile], began: float) -> set[str]:
+    """Return the files that have changed since the job began, and those in a folder that was renamed since."""
+    moved: set[str] = set()
+    for folder in folders[1:]:  # Each comes after its parent.
+        try:
+            status = os.stat(folder)
+        except OSError:  # It has just been removed.
+            continue
+        # A new or removed entry sets both of a folder's times. A rename sets only this one.
+        is_renamed = status.st_ctime >= began and status.st_ctime_ns != status.st_mtime_ns
+        if is_renamed or os.path.dirname(folder) in moved:
+            moved.add(folder)
+    return {
+        path for path, file in files.items() if file.size and (file.changed >= began or os.path.dirname(path) in moved)
+    }
 
 
 def _has_only_grown(path: str, before: JobFiles) -> bool:

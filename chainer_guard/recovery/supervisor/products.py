@@ -67,7 +67,10 @@ class Products:
         if self._index.exists():
             return
         runs = [self._directory, *children.descendants(self._directory)]
-        paths = {path for run in runs for path in made_paths(run)}
+        self.keep_files({path for run in runs for path in made_paths(run)})
+
+    def keep_files(self, paths: Iterable[str | Path]) -> None:
+        """Keep these files, in place of any that were kept before."""
         products = sorted(filter(None, map(Product.at, paths)), key=lambda product: -product.modified_ns)
         try:
             self.drop()
@@ -81,8 +84,7 @@ class Products:
     def put_back(self) -> list[str]:
         """Make the files what the child left, and return the paths of those that no longer can be."""
         lost = []
-        for number, product in enumerate(self._listed()):
-            kept = self._folder / str(number)
+        for product, kept in self.kept_copies().items():
             if product.is_held_by(product.path):
                 continue
             if product.size == _FOLDER:
@@ -90,7 +92,7 @@ class Products:
                     os.makedirs(product.path)
             elif not product.is_held_by(kept):
                 lost.append(product.path)
-            elif not _begins_with(product.path, kept):  # Else it is a log that others have added to.
+            elif not begins_with(product.path, kept):  # Else it is a log that others have added to.
                 self._replace(Path(product.path), kept)
         return lost
 
@@ -103,15 +105,18 @@ class Products:
 
     def overwritten(self, locate: Callable[[str], str | None]) -> Iterator[tuple[str, Path]]:
         """Yield each path that holds another file by now, with the kept one. `locate` says where to look for a path."""
-        for number, product in enumerate(self._listed()):
-            kept = self._folder / str(number)
+        for product, kept in self.kept_copies().items():
             location = locate(product.path)
             if location is None or not os.path.isfile(location) or product.is_held_by(location):
                 continue
             if not product.is_held_by(kept):
                 journal.say(f"WARNING: can't put back {shown(product.path)}. The script will find a later version.")
-            elif not _begins_with(location, kept):
+            elif not begins_with(location, kept):
                 yield product.path, kept
+
+    def kept_copies(self) -> dict[Product, Path]:
+        """Return where each file is kept. That copy may be missing, or be a link that has been overwritten since."""
+        return {product: self._folder / str(number) for number, product in enumerate(self._listed())}
 
     def drop(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)
@@ -121,12 +126,16 @@ class Products:
         for number, product in enumerate(products):
             if product.size == _FOLDER:
                 continue
+            kept = self._folder / str(number)
             if product.size <= room:
-                room -= product.size
-                shutil.copy2(product.path, self._folder / str(number))
-            else:
-                with contextlib.suppress(OSError):  # It is on another disk. `put_back` will say if it is missed.
-                    os.link(product.path, self._folder / str(number))
+                try:
+                    shutil.copy2(product.path, kept)
+                    room -= product.size
+                    continue
+                except OSError:  # The disk is full, or the file is another user's.
+                    remove(kept)
+            with contextlib.suppress(OSError):  # It is on another disk. We will say so if it is missed.
+                os.link(product.path, kept)
 
     def _listed(self) -> list[Product]:
         try:
@@ -149,7 +158,7 @@ class Products:
         return any(product in Products(other)._listed() for other in children.directories(self._directory.parents[1]))
 
 
-def _begins_with(path: str, start: Path) -> bool:
+def begins_with(path: str, start: Path) -> bool:
     """Return whether one file's contents begin with another's."""
     if not os.path.isfile(path):
         return False

@@ -62,6 +62,8 @@ class Supervisor:
         self._is_shell_script = options.is_shell_script
         self._jobs_output = output_identity(1)
         self._reason = ""
+        # What to say of the files that a shell script has destroyed for good by running again.
+        self._loss: str | None = None
         self._ended_by_us: dict[int, str] = {}
         self._has_trained = False
         self._rehearses = False
@@ -178,6 +180,7 @@ class Supervisor:
 
     def _start(self, changes: dict[str, str]) -> int:
         self._rehearses = self._is_rehearsing()
+        self._rescue_files()  # The last command may have been killed before it could.
         self._family.begin()
         if children.directories(self._run.directory) or (self._is_shell_script and self._run.is_continued):
             leftovers.note_files(self._run.directory, Path(self._options.words[0]))
@@ -227,7 +230,12 @@ class Supervisor:
         self._end_leftovers(ended)
         records.note_death(self._run.directory)
         leftovers.report(self._run.directory)
+        self._rescue_files()
         return ended
+
+    def _rescue_files(self) -> None:
+        if self._is_shell_script:
+            self._loss = leftovers.rescue_destroyed(self._run.directory) or self._loss
 
     def _is_rehearsing(self) -> bool:
         return self._options.rehearse and not self._summary.catch_up().counts["rehearsal"]
@@ -342,6 +350,9 @@ class Supervisor:
             )
         elif unfinished := self._family.unfinished():
             outcome, reason = unfinished
+        elif self._loss:
+            outcome = "failed"
+            reason = self._loss
         else:
             if caught:
                 journal.say(

@@ -196,6 +196,38 @@ def test_a_job_that_comes_back_with_other_files_is_not_called_exact(folder):
     assert "ran again, and made old. " in said and said.endswith("NOT exact\n")
 
 
+DESTROYING = """
+rm -rf backup scores; mv old backup; mkdir old scores
+[ -e done ] || { echo 0.9 > scores/first; touch done; }
+echo same > remade; [ -e scratch ] || echo 1 > scratch
+python member.py a
+[ -e go ] && rm scratch
+"""
+
+
+@pytest.mark.slow
+def test_what_a_job_destroys_by_running_again_is_kept(folder):
+    (folder.path / "old/deep").mkdir(parents=True)
+    folder.write("old/deep/model", "precious")
+    precious = folder.text("old/deep/model")
+    folder.write("job.sh", DESTROYING)
+    folder.run("job.sh", check=False)
+    folder.go()
+    assert "has removed or replaced backup/deep/model, scores/first. The earlier" in folder.run("job.sh").stderr
+    kept = folder.runs[0] / "replaced-1"
+    assert [path.read_text() for path in sorted(kept.rglob("*")) if path.is_file()] == [precious, "0.9\n"]
+    assert not RunPaths(folder.runs[0]).products.exists()
+
+
+def test_a_job_fails_if_it_destroys_a_file_that_could_not_be_kept(folder):
+    # The file is too large for a copy, and its link is cut with it. It is sparse, so it takes no room.
+    folder.write("job.sh", ": > large; [ -e go ] || { truncate -s 257M large; exit 3; }")
+    folder.run("job.sh", check=False)
+    folder.go()
+    again = folder.run("job.sh", check=False)
+    assert again.returncode == 1 and "removed or cut large, of which no copy could be kept" in again.stderr
+
+
 @pytest.mark.parametrize(
     ("before_child", "after_child", "deeds"),
     [
