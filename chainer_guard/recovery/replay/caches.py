@@ -9,7 +9,7 @@ shown it ahead of its time. So are the files that match a pattern for which `glo
 That is only a guess: a folder that the script refuses to overwrite looks much the same. So the restart must still come
 to the same training, with the same weights, generators, data and variables. If it doesn't, the cache that it used last
 is struck off, and the script starts again. Nothing real has changed by then. Where no training is on record to compare
-with, the cache is used and named.
+with, a cache is built again, unless that takes over a minute. Such a cache is used and named.
 """
 
 from __future__ import annotations
@@ -32,6 +32,8 @@ from .locations import is_file, status_of
 
 # What one line of the script has built in less time than this is simply built again.
 _WORTH_KEEPING_SECONDS = 0.5
+# A cache that no training can check costs the run its claim to be exact, which is worth this long a wait.
+_WORTH_KEEPING_UNCHECKED_SECONDS = 60
 # Reading the generators takes longer than writing a small file, so it is done for a line's first questions only.
 _MAX_GENERATOR_CHECKS = 100
 # A restart matches each pattern with all the run's files, so only a line's first patterns are recorded.
@@ -113,7 +115,8 @@ class Caches:
                 seconds[miss.site] += max(finished - miss.time, 0)
         shown = set()
         for path, (miss, paths) in candidates.items():
-            if seconds[miss.site] >= _WORTH_KEEPING_SECONDS:
+            is_checked = miss.set_up < len(boundaries)
+            if seconds[miss.site] >= (_WORTH_KEEPING_SECONDS if is_checked else _WORTH_KEEPING_UNCHECKED_SECONDS):
                 self._shown[path] = miss
                 shown.update(paths)
         return shown

@@ -27,12 +27,12 @@ from ...core.rundir.outputs import Moment
 from ...core.rundir.units import shown
 from . import interception, irreversible
 from .command_changes import CommandChanges
-from .command_lines import CommandLine
+from .command_lines import READERS, CommandLine
 from .ending import made_paths, new_paths
 from .history import NOTHING, FileHistory, How, Signature
 from .irreversible import IrreversibleActs
 from .ledger import Ledger
-from .locations import forget_links, status_of
+from .locations import absolute, forget_links, status_of
 from .open_files import OpenFiles
 from .stage import Stage
 
@@ -50,6 +50,11 @@ _IN_BACKGROUND = re.compile(r"(?<![&<>|])&(?=\s|$|['\"])")
 _INDEX_OF_CWD = 3
 # The commands of these packages only look at the machine, fill caches or draw a picture anew.
 _HARMLESS_STARTERS = frozenset({"chainer", "ctypes", "cupy", "joblib", "matplotlib", "platform", "pydot", "uuid"})
+# These programs only leave files behind. Any other may start a server, which a restart has to start again.
+_FILE_TOOLS = re.compile(
+    f"{READERS.pattern}|7z|awk|bunzip2|bzip2|chmod|cp|curl|ffmpeg|gunzip|gzip|ln|mkdir|mv|rm|rmdir|rsync|sed|sort|tar|"
+    "tee|touch|unxz|unzip|wget|xz|zip|"
+)
 # Its input is drained in the background, so that the script can write to it.
 _REPEAT = """
 if [ -n "$4" ]; then exec 3<&0; cat <&3 >/dev/null 2>&1 & fi
@@ -186,14 +191,22 @@ class Commands:
     # One command, from its start to its end.
 
     def begin(
-        self, words: object, caller: FrameType | None, folder: object = None, *, is_awaited: bool = True
+        self,
+        words: object,
+        caller: FrameType | None,
+        folder: object = None,
+        *,
+        is_awaited: bool = True,
+        text: int | None = None,
     ) -> CommandRecord | None:
         """Return the record of a command that the script starts, or None if it isn't recorded.
 
-        `is_awaited` says that the call which starts the command also waits for its end, as `os.system` does.
+        `is_awaited` says that the call which starts the command also waits for its end, as `os.system` does. `text`
+        is the digest that the command is known by, by default that of its words.
         """
         restart = self._restart
-        text = zlib.crc32(ascii(words).encode())
+        if text is None:
+            text = zlib.crc32(ascii(words).encode())
         site = interception.site(caller)
         restart.open_files.flush()
         with interception.lock:
@@ -285,33 +298,50 @@ class Commands:
         )
         self._restart.irreversible.note(warning, self._restart.history.moment)
 
-    def _note_library_command(self, words: object, folder: object, frame: FrameType | None) -> None:
-        """Note a command that a library, such as `asyncio`, starts for the script. We don't follow those."""
+    def _begin_for_library(
+        self, words: object, folder: object, frame: FrameType | None, *, is_awaited: bool
+    ) -> CommandRecord | None:
+        """Return the record of a command that a library starts for the script, or None if it isn't recorded.
+
+        Only a set-up's file tools are, and only the very same command in the same folder is skipped. Any other may
+        work in the library's temporary folder, whose name a restart doesn't repeat.
+        """
         if interception.asking_script(frame) is None:
-            return
+            return None
         while frame is not None and not interception.is_scripts(frame):
             if interception.module_of(frame).partition(".")[0] in _HARMLESS_STARTERS:
-                return
+                return None
             frame = frame.f_back
         line = CommandLine(words, folder)
         changes = CommandChanges(line)
         if changes.unknown_program is None and not changes.paths:
-            return
+            return None
         program = changes.unknown_program or line.name
-        with interception.lock:
-            if self._restart.is_training:
+        restart = self._restart
+        if restart.is_training:
+            with interception.lock:
                 self._note_irreversible(program)
-            else:
+            return None
+        text = zlib.crc32(ascii((words, absolute(folder or "."))).encode())
+        is_recorded = is_awaited and all(_FILE_TOOLS.fullmatch(each.program) for each in line.commands())
+        with interception.lock:
+            is_skipped = is_recorded and self._with_text(text) is not None
+            if not is_skipped:
                 self._note_unfollowed_in_set_up(program, frame)
+            is_behind = restart.stage is not None and (restart.is_far_behind or self.are_ahead(restart.set_up))
+        if is_skipped or (is_recorded and not is_behind):
+            return self.begin(words, frame, folder, text=text)
+        return None
 
     def _note_unfollowed_in_set_up(self, program: str, caller: FrameType | None) -> None:
-        """Record a set-up's command that no restart can skip, and name it if an earlier start has run it too."""
+        """Record a library's command that really runs in a set-up, and name it if an earlier start has run it too."""
         self._restart.note_activity(caller)
         call = self._restart.set_up, interception.site(caller)
         if call in self._unfollowed_earlier:
             irreversible.tell(
-                f"the set-up runs `{program}` for the second time, since it starts it in a way that the guard can't "
-                "follow. Check any file that it adds to, moves or removes. With `subprocess`, it would run only once."
+                f"the set-up runs `{program}` for the second time, since a library starts it in a way that the guard "
+                "can't follow. Check any file that it adds to, moves or removes. If the script itself started it with "
+                "`subprocess`, it would run only once."
             )
         elif call not in self._unfollowed_now:
             self._unfollowed_now.add(call)
@@ -336,16 +366,21 @@ class Commands:
         restart = self._restart
         if restart.is_training and restart.stage is None:
             return None
-        same_text = self._by_text[restart.set_up, text]
-        while same_text and same_text[0].number not in self._recorded:
-            same_text.popleft()
-        if same_text:
-            return same_text[0]
+        command = self._with_text(text)
+        if command is not None:
+            return command
         if restart.stage is None or (restart.is_edited and not restart.is_training) or not restart.is_far_behind:
             return None
         # The same line has made another command line, with a process id or a score in it.
         same_site = (each for each in self._recorded.values() if (each.set_up, each.site) == (restart.set_up, site))
         return next((each for each in same_site if not each.children), None)  # Other arguments make another training.
+
+    def _with_text(self, text: int) -> CommandRecord | None:
+        """Return this set-up's first finished command with that digest, unless this start has passed it."""
+        same_text = self._by_text[self._restart.set_up, text]
+        while same_text and same_text[0].number not in self._recorded:
+            same_text.popleft()
+        return same_text[0] if same_text else None
 
     def end(self, command: CommandRecord, status: int) -> None:
         """Note that the script has learnt a command's status."""
@@ -417,15 +452,14 @@ class Commands:
         start = functools.partial(stock, mode, file, words, *rest)
         if mode == os.P_WAIT:
             return self._run(words, start)
-        self._note_library_command(words, None, interception.direct_caller())
+        self._begin_for_library(words, None, interception.direct_caller(), is_awaited=False)
         return start()
 
     def _run(self, command: object, run: Callable[[], int]) -> int:
         """Return the status of a command that the script waits for. `run` is called unless that is on record."""
         caller = interception.starter_of_command(interception.direct_caller())
-        record = None
         if caller is None:
-            self._note_library_command(command, None, interception.direct_caller())
+            record = self._begin_for_library(command, None, interception.direct_caller(), is_awaited=True)
         else:
             record = self.begin(command, caller)
         status = run() if record is None or record.status is None else record.status
@@ -443,7 +477,9 @@ class Commands:
             if interception.is_active and caller is not None:
                 command = self.begin(words, caller, folder=rest[_INDEX_OF_CWD], is_awaited=_is_awaited(caller))
             elif interception.is_active:
-                self._note_library_command(words, rest[_INDEX_OF_CWD], sys._getframe(1))
+                frame = sys._getframe(1)
+                is_awaited = _is_awaited(interception.responsible(frame))
+                command = self._begin_for_library(words, rest[_INDEX_OF_CWD], frame, is_awaited=is_awaited)
             if command is not None and command.is_repeated:
                 import inspect  # Slow to import, and only a restart needs it.
 

@@ -6,7 +6,9 @@ so results and errors are the system's.
 
 from __future__ import annotations
 
+import abc
 import functools
+import io
 import os
 import posix
 import sys
@@ -15,7 +17,7 @@ from pathlib import PurePath
 from types import FrameType
 from typing import Any, Callable, Collection, Iterator
 
-from ...core.patches import Change, Patch, Stock, wrap
+from ...core.patches import Change, Patch, Stock, replace, wrap
 from ...core.rundir.paths import HOME
 from . import interception
 from .history import How
@@ -31,6 +33,7 @@ _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _FLAGS_OF_MODE = {"w": os.O_CREAT | os.O_TRUNC, "a": os.O_CREAT | os.O_APPEND, "x": os.O_CREAT | os.O_EXCL}
 _OPEN_PARAMETERS = ("buffering", "encoding", "errors", "newline", "closefd", "opener")
 _STANDARD_INPUT = frozenset({"/dev/stdin", "/dev/fd/0", "/proc/self/fd/0"})
+_STOCK_FILE_IO = io.FileIO
 _HIDDEN = (HOME.name, os.fsencode(HOME.name))
 
 
@@ -133,6 +136,45 @@ class _Opens:
     def os_write(self, stock: Stock, descriptor: int, data: Any, /) -> int:
         self._files.restart.open_files.before_bare_write(descriptor, data)
         return stock(descriptor, data)
+
+
+class _LikeStockFileIO(abc.ABCMeta):
+    """Lets our `io.FileIO` pass for the real one, whose instances `open` goes on making."""
+
+    def __instancecheck__(cls, instance: object) -> bool:
+        return cls.__subclasscheck__(type(instance))
+
+    def __subclasscheck__(cls, subclass: type) -> bool:
+        return type.__subclasscheck__(cls._stands_for(), subclass)
+
+    def __eq__(cls, other: object) -> bool:
+        return other is cls or other is cls._stands_for()
+
+    def __hash__(cls) -> int:
+        return type.__hash__(cls._stands_for())
+
+    def _stands_for(cls) -> type:
+        """Return the real `FileIO` for our class. A subclass of the script's stands only for itself."""
+        return _STOCK_FILE_IO if cls.__base__ is Unbuffered else cls
+
+
+def _followed_file_io(files: ScriptFiles) -> type:
+    """Return a class to stand for `io.FileIO`, which opens its file in C. This one goes through `os.open`."""
+
+    class FileIO(Unbuffered, metaclass=_LikeStockFileIO):
+        """An unbuffered file."""
+
+        __module__ = "io"
+        __qualname__ = "FileIO"
+
+        def __init__(self, file: Any, mode: str = "r", closefd: bool = True, opener: Any = None) -> None:
+            if opener is None:
+                opener = functools.partial(os.open, mode=0o666)
+            super().__init__(file, mode, closefd, opener)
+            if _flags_of(mode) and (interception.is_active or interception.is_in_worker):
+                files.restart.rebuffered(self)
+
+    return FileIO
 
 
 class _Looking:
@@ -262,7 +304,10 @@ class _Looking:
         files = self._files
         stage = files.restart.stage
         is_followed = interception.is_active or interception.is_in_worker
-        if not is_followed or (stage is None and files.restart.is_training):
+        if not is_followed:
+            return None
+        files.note_listed_in_background(given or ".")
+        if stage is None and files.restart.is_training:
             return None
         path = files.tracked(path_of_descriptor(given) if isinstance(given, int) else "." if given is None else given)
         if path is None:
@@ -363,20 +408,27 @@ class _Changing:
                 return stock(path, length)
 
     def set_attribute(self, stock: Stock, /, path: Any, *rest: Any, **options: Any) -> None:
-        """Stand for `chmod`, `utime` and the like. They aren't undone, and on the stage they reach only drafts."""
+        """Stand for `chmod`, `utime` and the like. On the stage they reach only drafts. Only permissions are undone."""
         files = self._files
-        name = files.tracked(path, options.get("dir_fd"))
+        is_descriptor = isinstance(path, int)
+        name = files.tracked(_file_behind(path) if is_descriptor else path, options.get("dir_fd"))
         if name is None:
             return stock(path, *rest, **options)
+        follows_links = options.get("follow_symlinks", stock.__name__ != "lchown")
         with lock:
             stage = files.restart.stage
             if stage is None:
+                if stock.__name__.endswith("chmod") and follows_links:
+                    files.before_chmod(os.path.realpath(name))
                 with files.resealing(name):
                     return stock(path, *rest, **options)
-            location = stage.require(stage.follow(name) if options.get("follow_symlinks", True) else name)
+            location = stage.require(stage.follow(name) if follows_links else name)
             if stage.is_draft(location):
-                stock(location, *rest, **options)
+                stock(path if is_descriptor else location, *rest, **options)
             return None
+
+    def set_attribute_of_descriptor(self, stock: Stock, /, fd: Any, *rest: Any, **options: Any) -> None:
+        return self.set_attribute(stock, fd, *rest, **options)
 
 
 def install(files: ScriptFiles, standard_input: StandardInput | None) -> None:
@@ -398,7 +450,8 @@ def install(files: ScriptFiles, standard_input: StandardInput | None) -> None:
         **dict.fromkeys(("lstat", "readlink"), functools.partial(looking.look, False)),
         **dict.fromkeys(("remove", "unlink"), functools.partial(changing.remove, False)),
         **dict.fromkeys(("rename", "replace"), changing.rename),
-        **dict.fromkeys(("chmod", "chown", "utime", "setxattr"), changing.set_attribute),
+        **dict.fromkeys(("chmod", "chown", "lchown", "utime", "setxattr", "removexattr"), changing.set_attribute),
+        **dict.fromkeys(("fchmod", "fchown"), changing.set_attribute_of_descriptor),
     }
     parts: list[Change] = [change for name, handler in of_os.items() for change in intercept_os(name, handler)]
     parts += intercept_os("listdir", looking.listdir, in_forks=True)
@@ -409,6 +462,7 @@ def install(files: ScriptFiles, standard_input: StandardInput | None) -> None:
     # These modules take `open` as they are imported, which may have happened already.
     opens += [target for target in ("bz2:_builtin_open", "tarfile:bltn_open") if target.split(":")[0] in sys.modules]
     parts += [intercept(target, opening.open, in_workers=True) for target in opens]
+    parts.append(replace("io:FileIO", lambda _: _followed_file_io(files)))
     parts.append(intercept("posixpath:getctime", looking.getctime))
     parts.append(intercept("glob:iglob", looking.iglob))
     parts.append(wrap("pathlib:Path.glob", functools.partial(looking.path_globbing, "")))
@@ -456,6 +510,15 @@ def _may_be_batched(mode: object, options: dict[str, Any]) -> bool:
     if mode == "w+b":  # Pillow and zipfile use this mode, but so does a memory map.
         return interception.module_of(interception.direct_caller()).partition(".")[0] in STREAM_MODULES
     return mode in ("w", "wb", "wt")
+
+
+def _file_behind(descriptor: int) -> str | None:
+    """Return the real file or folder that a descriptor leads to. That is None for a draft, which needs no care."""
+    try:
+        path = path_of_descriptor(descriptor)
+    except OSError:
+        return None
+    return path if path.startswith("/") and status_of(path) is not None else None
 
 
 def _hides_our_folder() -> bool:

@@ -52,6 +52,8 @@ class Before(NamedTuple):
     length: int = 0
     detail: str = ""
     """The name of a FILE's kept copy, a LINK's target, or a LOST file's time of change."""
+    mode: int | None = None
+    """The permissions of a file or a folder, if they are known."""
 
 
 class Signature(NamedTuple):
@@ -92,6 +94,8 @@ class FileHistory:
         """The files that another thread has saved during a training. It may have been working for an earlier step."""
         self.linked: set[str] = set()
         """The files that were about to get a hard link. That changes their ctime, so they would look new."""
+        self.chmodded = {path for (path,) in ledger.rows_of("chmod")}
+        """The paths whose permissions a training has changed. Those of any other path are the user's to change."""
         self.labels: dict[int, Row] = {}
         """What some moments are, in their maker's words."""
         self._ledger = ledger
@@ -131,11 +135,11 @@ class FileHistory:
         if status is None:
             self.add(path, ABSENT)
         elif stat.S_ISDIR(status.st_mode):
-            self.add(path, FOLDER)
+            self.add(path, FOLDER, status=status)
         elif stat.S_ISLNK(status.st_mode):
             self.add(path, LINK, detail=os.readlink(path))
         elif how is How.APPEND:
-            self.add(path, PREFIX, status.st_size)
+            self.add(path, PREFIX, status.st_size, status=status)
         else:
             self._keep(path, how, status)
 
@@ -147,13 +151,23 @@ class FileHistory:
         if name is None:
             self.add(path, LOST, status.st_size, str(status.st_mtime_ns))
             return
-        self.add(path, FILE, status.st_size, name)
+        self.add(path, FILE, status.st_size, name, status=status)
         if moves_away:
             swap_for_empty(path, status)
 
-    def add(self, path: str, kind: str, length: int = 0, detail: str = "", *, moment: int | None = None) -> None:
+    def add(
+        self,
+        path: str,
+        kind: str,
+        length: int = 0,
+        detail: str = "",
+        *,
+        moment: int | None = None,
+        status: os.stat_result | None = None,
+    ) -> None:
         """Note what a path was at a moment, by default the newest. It counts as being changed from now on."""
-        before = Before(self.moment if moment is None else moment, kind, length, detail)
+        mode = None if status is None else stat.S_IMODE(status.st_mode)
+        before = Before(self.moment if moment is None else moment, kind, length, detail, mode)
         self._ledger.add("before", path, *before)
         self._add(path, before)
 
@@ -165,6 +179,11 @@ class FileHistory:
         """Note that a file is about to get a hard link. A kill may come between that and the row that names it."""
         if path not in self.befores:
             self._write("linked", path)
+
+    def note_chmod(self, path: str) -> None:
+        if path not in self.chmodded:
+            self.chmodded.add(path)
+            self._ledger.add("chmod", path)
 
     def note_exclusive(self, path: str) -> None:
         if path not in self.exclusive:
@@ -185,6 +204,8 @@ class FileHistory:
 
     def note_renamed(self, old: str, new: str) -> None:
         """If the old name can't be given its file back, the new name must keep it."""
+        if old in self.chmodded:
+            self.note_chmod(new)
         if any(before.kind in (OTHERS, LOST) for before in self.since(old, self.moment)):
             self.note_others(new)
 
@@ -273,6 +294,10 @@ class FileHistory:
         if status is None or status.st_size < first.length:
             return Before(first.moment, LOST, first.length)
         return first._replace(detail=source)
+
+    def mode_to_restore(self, path: str, state: Before) -> int | None:
+        """Return the permissions that a path had in an earlier state, if the run may have changed them since."""
+        return state.mode if path in self.chmodded else None
 
     def names_by_folder(self) -> dict[str, set[str]]:
         names = collections.defaultdict(set)

@@ -1,4 +1,8 @@
-"""Gives a restart's set-up the values that the first start got from outside, such as temporary names and UUIDs."""
+"""Gives a restart's set-up the values that the first start got from outside, such as temporary names and UUIDs.
+
+Random bytes from `os.urandom` or `secrets` may be a key, which must be neither stored nor used twice. They are
+recorded only once the script has put them in a file's name, where anyone can read them.
+"""
 
 from __future__ import annotations
 
@@ -15,6 +19,9 @@ from .ledger import Ledger
 
 # How many results of one call in the source are recorded in one set-up. A call that runs more often is polling.
 MAX_RECORDED_CALLS = 10_000
+# A shorter token might be in a path by chance.
+_MIN_TOKEN_LENGTH = 4
+_MAX_PENDING_TOKENS = 16
 
 Value = TypeVar("Value")
 
@@ -28,6 +35,9 @@ class Inputs:
         self._on_input = on_input
         self._recorded = {tuple(key): value for *key, value in ledger.rows_of("input")}
         self._counts: collections.Counter[tuple[str, int, int]] = collections.Counter()
+        self._tokens: collections.deque[tuple[tuple[str, int, int, int], str]]
+        self._tokens = collections.deque(maxlen=_MAX_PENDING_TOKENS)
+        """The set-up's newest random tokens that aren't on record, each after its call."""
 
     @property
     def is_in_set_up(self) -> bool:
@@ -37,10 +47,7 @@ class Inputs:
         """Return what this call got in an earlier start. Otherwise, record and return `get()`, which JSON must hold."""
         if not self.is_in_set_up:
             return get()
-        with interception.lock:
-            call = kind, self._supervision.trainers_started, interception.site(caller)
-            self._counts[call] += 1
-            count = self._counts[call]
+        call, count = self._count(kind, caller)
         if (*call, count) in self._recorded:
             return self._recorded[(*call, count)]
         value = get()
@@ -54,6 +61,30 @@ class Inputs:
                 "times. A restart repeats only that many answers, so the later ones differ from the first start's."
             )
         return value
+
+    def repeat_if_public(self, caller: FrameType | None, token: str) -> str:
+        """Return the token that this call got in an earlier start, if that named a file. Otherwise return this one."""
+        call, count = self._count(f"token of {len(token)}", caller)
+        if (*call, count) in self._recorded:
+            return self._recorded[(*call, count)]
+        if len(token) >= _MIN_TOKEN_LENGTH:
+            with interception.lock:
+                self._tokens.append(((*call, count), token))
+        return token
+
+    def note_path(self, path: str) -> None:
+        """Record the tokens that are part of a path which the script is about to change. Hold the lock."""
+        for call, token in self._tokens.copy():
+            if token in path:
+                self._tokens.remove((call, token))
+                self._ledger.add("input", *call, token)
+
+    def _count(self, kind: str, caller: FrameType | None) -> tuple[tuple[str, int, int], int]:
+        """Return what a call is known by, and how often it has now asked."""
+        with interception.lock:
+            call = kind, self._supervision.trainers_started, interception.site(caller)
+            self._counts[call] += 1
+            return call, self._counts[call]
 
 
 def install(inputs: Inputs) -> None:
@@ -70,7 +101,20 @@ def install(inputs: Inputs) -> None:
             return stock(*arguments, **options)
         return sys.modules["uuid"].UUID(inputs.repeat("UUID", caller, lambda: stock(*arguments, **options).hex))
 
+    def new_token(stock: Stock, /, *arguments: Any, **options: Any) -> Any:
+        token = stock(*arguments, **options)
+        if not inputs.is_in_set_up:
+            return token
+        caller = interception.direct_caller()
+        if not interception.is_scripts(caller):
+            return token
+        if isinstance(token, bytes):
+            return bytes.fromhex(inputs.repeat_if_public(caller, token.hex()))
+        return inputs.repeat_if_public(caller, token)
+
+    tokens = ("os:urandom", "secrets:token_bytes", "secrets:token_hex", "secrets:token_urlsafe")
     parts = [
+        *(interception.intercept(target, new_token) for target in tokens),
         interception.intercept("tempfile:_get_candidate_names", temporary_names),
         interception.intercept("uuid:uuid1", new_uuid),
         interception.intercept("uuid:uuid4", new_uuid),

@@ -62,6 +62,16 @@ class OpenFile:
         """Return its file object, unless that is closed or gone."""
         return if_open(self.file)
 
+    def follow_wrappers(self) -> None:
+        """Find the buffers that the script has put around an unbuffered file, since they hold its newest rows."""
+        file: Any = self.python_file()
+        if not isinstance(file, Unbuffered) or not file.may_be_wrapped:
+            return
+        file.may_be_wrapped = False
+        for kinds in ((io.BufferedWriter, io.BufferedRandom), (io.TextIOWrapper,)):
+            file = next((each for each in gc.get_referrers(file) if issubclass(type(each), kinds)), file)
+        self.file = weakref.ref(file)
+
     def has_descriptor(self) -> bool:
         if self.file is not None:
             return self.python_file() is not None
@@ -91,6 +101,12 @@ class Unbuffered(io.FileIO):
     """The file that `buffering=0` gives. A function in its attributes couldn't keep it alive during a `write`."""
 
     before_write: Callable[[Any], None] | None = None
+    may_be_wrapped = False
+
+    def writable(self) -> bool:
+        """A buffer or a `TextIOWrapper` asks this as it is put around the file."""
+        self.may_be_wrapped = True
+        return super().writable()
 
     def write(self, data: Any) -> int:
         if self.before_write is not None and not self.closed:
@@ -172,6 +188,8 @@ class OpenFiles:
         self.flush_buffers()
 
     def flush_buffers(self) -> None:
+        for opened in list(self._files):
+            opened.follow_wrappers()
         for file in [self.batch.open_file(), *(opened.python_file() for opened in list(self._files))]:
             if file is not None:
                 with contextlib.suppress(OSError, ValueError, RuntimeError):  # The script's own flush will tell it.

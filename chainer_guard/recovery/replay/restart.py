@@ -138,6 +138,8 @@ class Restart(outputs.Tracker):
         newest = self.trainings.by_name.get(self.trainings.newest)
         if death is not None and newest is not None and not newest.is_finished:
             self._note_side_effects(newest, death.st_mtime_ns)
+        if death is not None:
+            self.unseen_files.death_ns = death.st_mtime_ns
         self._write("start")
         if self.ledger.rows_of("incomplete"):
             message = "WARNING: an earlier start couldn't write its ledger, so some files may not be put back."
@@ -378,9 +380,11 @@ class Restart(outputs.Tracker):
     def _warn_of_other_names(self) -> None:
         new = sorted(self._new_on_the_stage())
         if new and not self.is_edited:
-            events.warning(
-                f"the restart has made {shown(new[0])}, which the first start didn't. Its name may come from the "
-                "process id, the machine or other runs' files. The run's results may now be in two places."
+            events.inexact(
+                "files",
+                f"WARNING: the restart has made {shown(new[0])}, which the first start didn't. Its name may come from "
+                "the process id, random bytes, the machine or other runs' files. The run's results may now be in two "
+                "places.",
             )
 
     def _check_unrecorded_drafts(self) -> None:
@@ -634,6 +638,7 @@ class Restart(outputs.Tracker):
             moment = self.moments.new_for_snapshot(self._current, iteration, is_saved=is_saved)
             self.moments.forget_snapshots(self._current, self._paths.directory / self._current, is_finished=False)
             self.unseen_files.check_descriptors()
+            self.unseen_files.check_suspects()
             self.databases.note_snapshot(moment.number)
             self.history.kept.make_room()
             self.ledger.flush()
@@ -664,6 +669,7 @@ class Restart(outputs.Tracker):
                 self._count_what_is_left()
             else:
                 self._note_side_effects(training, time.time_ns())
+                self.unseen_files.check_suspects()
                 self._write("ended", self._current, iteration, is_finished, self.moments.new())
                 self.moments.forget_snapshots(
                     self._current, self._paths.directory / self._current, is_finished=is_finished

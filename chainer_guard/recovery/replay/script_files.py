@@ -8,6 +8,7 @@ import errno
 import functools
 import linecache
 import os
+import re
 import shutil
 import stat
 import sys
@@ -31,6 +32,7 @@ _SYSTEM = ("/dev/", "/proc/", "/sys/")
 _SHARED_AT_HOME = (".cache", ".chainer/dataset", ".config", ".cupy", ".matplotlib", ".nv")
 _SHARED_BY_VARIABLE = ("CHAINER_DATASET_ROOT", "CUPY_CACHE_DIR", "MPLCONFIGDIR", "XDG_CACHE_HOME")
 STREAM_MODULES = frozenset({"PIL", "bz2", "gzip", "h5py", "imageio", "lzma", "matplotlib", "tarfile", "zipfile"})
+_NUMBER = re.compile(r"\d+")
 _EVENTS = ".out.tfevents."
 # joblib passes large arrays to its workers through this folder, which a process of its own removes.
 _JOBLIBS_SCRATCH = "/joblib_memmapping_folder_"
@@ -64,6 +66,7 @@ class ScriptFiles:
         self.untracked = untracked
         self._libraries_temporary: collections.deque[str] = collections.deque(maxlen=64)
         self._read_in_background: collections.deque[object] = collections.deque(maxlen=8)
+        self._found_in_background: object = None
         self._main_thread = threading.get_ident()
         self._listed: dict[str, int] = {}
         self._appending_set_up = -1
@@ -173,6 +176,7 @@ class ScriptFiles:
     def note_miss(self, file: object, dir_fd: int | None = None) -> None:
         """Note that the script, or a library that it has called, has asked for a file that doesn't exist."""
         if self.restart.is_training:
+            self._note_counting_up(file)
             return
         caller = interception.asking_script(sys._getframe(1))
         if caller is not None and (path := absolute(file, dir_fd)):
@@ -182,10 +186,21 @@ class ScriptFiles:
     def note_found(self, file: object, dir_fd: int | None) -> None:
         """Note that the script's own code has found a path to exist."""
         if self.restart.is_training:
+            if interception.is_in_worker or self.is_in_background():
+                self._found_in_background = file
             return
         if interception.is_scripts(interception.responsible(sys._getframe(2))) and (path := absolute(file, dir_fd)):
             with interception.lock:
                 self.restart.side_effects.found.append(path)
+
+    def _note_counting_up(self, missed: object) -> None:
+        """Notice a thread or a worker that tries `1.png`, `2.png` and so on. That is as good as listing the folder."""
+        if self._found_in_background is None or not (interception.is_in_worker or self.is_in_background()):
+            return
+        found = absolute(self._found_in_background)
+        path = absolute(missed)
+        if found and path and found != path and _NUMBER.sub("", found) == _NUMBER.sub("", path):
+            self.note_read_in_background(os.path.dirname(path))
 
     def note_no_match(self, pattern: str, caller: FrameType) -> None:
         with interception.lock:
@@ -262,6 +277,20 @@ class ScriptFiles:
             if was_ours:
                 self._history.seal(path, status_of(path))
 
+    def before_chmod(self, path: str) -> None:
+        """Record a path's permissions before a training changes them. That counts as appending nothing."""
+        history = self._history
+        if not self.restart.is_training or interception.is_in_worker or self.is_in_background():
+            return
+        self.restart.open_files.catch_up()
+        status = status_of(path)
+        if status is None or not (stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode)):
+            return
+        history.note_chmod(path)
+        if history.lacks_state(path, How.APPEND):
+            with self.recording([path], How.APPEND):
+                pass
+
     def _before_change(self, path: str, how: How, status: os.stat_result | None) -> None:
         restart = self.restart
         if interception.is_in_worker:
@@ -269,11 +298,13 @@ class ScriptFiles:
                 forget_links()
             if self.reporter is not None:
                 self.reporter.before_change(
-                    path, how, status, restart.caches.misses.pop(path, None), self._has_just_read(path)
+                    path, how, status, restart.caches.misses.pop(path, None), self._builds_on_earlier(path, status)
                 )
             return
         if not restart.may_train:
             restart.note_activity(interception.responsible(interception.direct_caller()))
+        if status is None:
+            restart.inputs.note_path(path)
         if path in restart.caches.misses:
             restart.caches.note_made(path, None if restart.is_training else restart.set_up)
         if status is None and self._listed and not restart.is_training:
@@ -285,16 +316,27 @@ class ScriptFiles:
         self._history.before_change(path, how, status)
         if how is not How.APPEND and self.is_in_background():
             self._history.note_background(path)
-            if self._has_just_read(path):
+            if self._builds_on_earlier(path, status):
                 self._history.note_others(path)
 
     def note_read_in_background(self, file: object) -> None:
-        """Remember what another thread or a worker reads. If it then rewrites the file, that can't just stay."""
+        """Remember what another thread or a worker reads."""
         if interception.is_in_worker or self.is_in_background():
             self._read_in_background.append(file)
 
-    def _has_just_read(self, path: str) -> bool:
-        return path in map(absolute, self._read_in_background.copy())
+    def note_listed_in_background(self, folder: object) -> None:
+        """Remember a folder that the script's own code lists there. Chainer lists one only to remove old snapshots."""
+        is_background = interception.is_in_worker or self.is_in_background()
+        if is_background and interception.is_scripts(interception.responsible(interception.direct_caller())):
+            self._read_in_background.append(folder)
+
+    def _builds_on_earlier(self, path: str, status: os.stat_result | None) -> bool:
+        """Return whether a thread or a worker rewrites a file that it has read, or adds to a folder that it has listed.
+
+        Such a file can't just stay after a fault, since the redone step would count it once more.
+        """
+        read = set(map(absolute, self._read_in_background.copy()))
+        return path in read or (status is None and os.path.dirname(path) in read)
 
     def is_in_background(self) -> bool:
         return threading.get_ident() != self._main_thread and self.restart.is_training

@@ -194,8 +194,11 @@ class Stage:
     def _rebuild(self, path: str, state: Before) -> str:
         if state.kind == FOLDER:
             return self._folder_for(path)
+        mode = self._history.mode_to_restore(path, state)
         if state.kind != LINK and os.path.getsize(state.detail) == state.length:
-            return state.detail
+            has_other_mode = mode not in (None, stat.S_IMODE(os.stat(state.detail).st_mode))
+            if not has_other_mode or state.length > MAX_COPIED_IN_PLACE or not os.access(state.detail, os.R_OK):
+                return state.detail
         copy = self.new_file(path)
         self._old_copies.add(copy)
         self._tell("copy", copy)
@@ -204,6 +207,8 @@ class Stage:
         else:
             shutil.copyfile(state.detail, copy)
             os.truncate(copy, state.length)
+        if mode is not None:
+            os.chmod(copy, mode)
         return copy
 
     def follow(self, path: str) -> str:

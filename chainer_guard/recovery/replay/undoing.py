@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import os
 import shutil
@@ -14,6 +15,7 @@ from .history import ABSENT, FILE, FOLDER, LINK, LOST, NOTHING, OTHERS, PREFIX, 
 from .locations import forget_links, is_file, is_folder, is_link, status_of
 
 CHANGED_BY_OTHERS = "a command or someone else has changed it too"
+_BUILT_IN_BACKGROUND = "a thread or a worker has saved it, and its name or contents may depend on earlier files"
 _MAX_NAMED = 5
 
 
@@ -41,11 +43,18 @@ class Undoing:
             if state is not None and self._may_undo(path, state):
                 states[path] = state
                 history.expect(path, [])
+        modes = {path: history.mode_to_restore(path, state) for path, state in states.items()}
+        for path in history.chmodded.intersection(states):
+            _allow_changes(path)
         # Removing comes first, from the inside out. Then each folder is made before its contents.
         for path, state in reversed(states.items()):
             self._try(path, state, is_removing=True, is_open=path in still_open)
         for path, state in states.items():
             self._try(path, state, is_removing=False, is_open=path in still_open)
+        for path, mode in reversed(modes.items()):
+            if mode is not None and (is_file(path) or is_folder(path)):
+                with contextlib.suppress(OSError):  # It is someone else's, so the script's own call has failed too.
+                    os.chmod(path, mode)
         forget_links()
 
     def _may_undo(self, path: str, state: Before) -> bool:
@@ -62,7 +71,7 @@ class Undoing:
         if is_changed_by_others(self._history, path, self._moment):
             has_only_been_open = state.kind == PREFIX and self._history.left.get(path, NOTHING).size == state.length
             if not has_only_been_open:
-                self.failures[path] = CHANGED_BY_OTHERS
+                self.failures[path] = _BUILT_IN_BACKGROUND if may_stay else CHANGED_BY_OTHERS
             if state.kind in (FILE, PREFIX) and state.detail != path:
                 self._history.kept.rescue(path, state.detail)  # The run may have renamed it, to a name that now goes.
             if state.kind != PREFIX and is_file(path):
@@ -117,6 +126,14 @@ def is_changed_by_others(history: FileHistory, path: str, moment: int) -> bool:
     if any(before.kind == OTHERS for before in history.since(path, moment)):
         return True
     return not history.is_ours(path, status_of(path))
+
+
+def _allow_changes(path: str) -> None:
+    """Make a path writable again that the script has protected, so that it can be put back."""
+    status = status_of(path)
+    if status is not None and not stat.S_ISLNK(status.st_mode) and not status.st_mode & stat.S_IWUSR:
+        with contextlib.suppress(OSError):  # Putting it back then fails, and says so.
+            os.chmod(path, stat.S_IMODE(status.st_mode) | stat.S_IWUSR)
 
 
 def _restore(path: str, state: Before) -> None:

@@ -43,7 +43,7 @@ class Report(NamedTuple):
     miss: Miss | None
     """The question by which the worker has found the path missing, if it has asked."""
     has_read: bool
-    """Whether the worker has just read the file, so that the new contents may build on the old."""
+    """Whether the worker has just read the file or listed its folder, so that it may build on what it found."""
     kind: str = ""
     """What the path is, as in a `Before`. It is empty if the worker has told that since the newest moment."""
     length: int = 0

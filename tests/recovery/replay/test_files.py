@@ -110,7 +110,7 @@ def test_a_file_that_others_write_to_is_left_alone_and_named(folder):
 
 
 UNCOUNTED = """
-import gzip, io, mishaps, multiprocessing, os, subprocess
+import _io, gzip, mishaps, multiprocessing, os, subprocess
 from small import train
 
 def append(prefix):
@@ -125,7 +125,7 @@ def append(prefix):
 
 def share(name):
     if "shared" in name and not mishaps.fired():
-        with io.FileIO(name, "a") as unseen:
+        with _io.FileIO(name, "a") as unseen:
             unseen.write(b"theirs")
 
 def after_step(model, step):
@@ -236,6 +236,12 @@ class Holder:
 
 with Holder().opener("kept", "w") as file:
     assert (type(file), type(file.buffer.raw), file.name, file.mode) == (io.TextIOWrapper, io.FileIO, "kept", "w")
+class Raw(io.FileIO):
+    pass
+
+with open("kept", "rb") as file, Raw("kept") as raw:
+    assert isinstance(file.raw, io.FileIO) and isinstance(raw, io.FileIO) and not isinstance(file.raw, Raw)
+    assert isinstance(raw, io.RawIOBase) and raw.name == "kept" and pickle.loads(pickle.dumps(io.FileIO)) is io.FileIO
 assert pickle.loads(pickle.dumps([open, os.stat])) == [open, os.stat] and os.stat in os.supports_fd
 open("dropped", "w").write("text")
 open("unbuffered", "wb", 0).write(b"bytes")

@@ -135,7 +135,7 @@ print(model.predictor.W.array.tobytes().hex())
 """
 
 IN_MEMORY = """
-import concurrent.futures, io, tempfile, tensorboardX
+import _io, concurrent.futures, tempfile, tensorboardX
 
 vocabulary = {}
 if not os.path.exists("words"):
@@ -149,7 +149,7 @@ if not os.path.exists("statistics"):
     open("statistics", "w").close()
 threads = concurrent.futures.ThreadPoolExecutor(1)
 threads.submit(os.system, "echo once >> commands").result()
-unseen = io.FileIO("unseen", "w")
+unseen = _io.FileIO("unseen", "w")
 scratch = tempfile.TemporaryFile("w+")
 writer = tensorboardX.SummaryWriter("board")
 
@@ -551,6 +551,94 @@ def test_forked_workers_are_recorded_and_share_the_stage(folder):
     assert len(folder.text("built").split()) == 6  # The second restart has a training to check them by.
     assert folder.text("scores").split() == list("012345")
     assert set(folder.text("log").split()) == set("012345") and "log can't be put back" in result.stderr
+
+
+LESS_USUAL = """
+sys.path.append(os.path.abspath("site-packages"))
+import io, secrets, library
+
+if not os.path.exists("cache"):
+    time.sleep(0.6)
+    open("cache", "w").close()
+out = f"out-{secrets.token_hex(4)}-{os.urandom(4).hex()}"
+os.mkdir(out)
+mishaps.note("keys", secrets.token_hex())
+mishaps.strike("prepared")
+library.prepare()
+with open("toggled") as file:
+    print(oct(os.stat("toggled").st_mode))
+    if len(mishaps.fired()) == 2:
+        os.fchmod(file.fileno(), 0o777)
+wrapped = io.TextIOWrapper(io.BufferedWriter(io.FileIO("wrapped", "a")))
+
+def after_step(model, step):
+    with io.FileIO(f"{out}/rows", "a") as file:
+        file.write(b"%d" % step)
+    wrapped.write(str(step))
+    for name in ("toggled", out):
+        mishaps.note(".modes", oct(os.stat(name).st_mode))
+        os.chmod(name, os.stat(name).st_mode & 0o770 | step + 1)
+
+train(after_step=after_step)
+wrapped.close()
+"""
+
+
+@pytest.mark.slow
+def test_less_usual_ways_to_name_and_change_files_are_exact(folder):
+    folder.write("unusual.py", OPENING + LESS_USUAL)
+    folder.write("site-packages/library.py", "import os\ndef prepare():\n    os.system('echo once >> commands')")
+    folder.write("toggled", "")
+    (folder.path / "toggled").chmod(0o640)
+    result = folder.run("--every", "0.001", "unusual.py", faults="prepared:kill 3:kill", env={"PYTHONUNBUFFERED": "1"})
+    assert len(folder.fired) == 2 and not folder.events("inexact") + folder.events("warning")
+    (rows,) = folder.path.glob("out-*/rows")
+    assert rows.read_text() == folder.text("wrapped") == "012345" and folder.text("commands") == "once\n"
+    assert len(set(folder.text("keys").split())) == 3
+    assert result.stdout.split() == ["0o100640"] * 2
+    modes = folder.text(".modes").split()
+    redone = len(modes) - 12
+    assert redone > 0 and modes[8 - redone : 8] == modes[8 : 8 + redone]
+
+
+UNTOLD = """
+import ctypes, threading
+
+libc = ctypes.CDLL(None)
+os.mkdir(f"process-{os.getpid()}")
+for name in ("listed", "tried", "plain"):
+    os.mkdir(name)
+
+def save(step):
+    number = 0
+    while os.path.exists(f"tried/{number}"):
+        number += 1
+    for name in (f"listed/{len(os.listdir('listed'))}", f"tried/{number}", f"plain/{step}"):
+        open(name, "w").close()
+
+def after_step(model, step):
+    if step >= 2:
+        thread = threading.Thread(target=save, args=[step])
+        thread.start()
+        thread.join()
+    descriptor = libc.open(b"rows", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+    libc.write(descriptor, b"row", 3)
+    libc.close(descriptor)
+    if not mishaps.fired():
+        mishaps.note("theirs", "row")
+
+train(after_step=after_step)
+"""
+
+
+@pytest.mark.slow
+def test_numbering_threads_and_appends_by_ctypes_are_named(folder):
+    folder.write("untold.py", OPENING + UNTOLD)
+    folder.run("--every", "0.001", "untold.py", faults="3:kill")
+    told = " ".join(event["message"] for event in folder.events("inexact"))
+    assert folder.fired and "rows has changed since the saved step, perhaps through ctypes" in told
+    assert "listed/1" in told and "tried/1" in told and "the restart has made process-" in told
+    assert "plain" not in told and "theirs" not in told
 
 
 BY_OTHER_ROUTES = """
