@@ -3,6 +3,10 @@
 Reading every gradient at every step would slow a healthy run. So the weights are checked only now and then, with
 `WeightsCheck`. If they have gone bad, the run goes back to a snapshot, and redoes its steps under a `GradientCheck`,
 which stops the guilty step before its optimizer spreads the NaN.
+
+NaN in a gradient that no optimizer has used is no fault, since the script may have noticed it and left out its update.
+It may also be gathering gradients for a later update, so snapshots wait while such NaN is there. If it does reach the
+weights, the newest snapshot is then from before the guilty batch.
 """
 
 from __future__ import annotations
@@ -54,19 +58,31 @@ def _is_set(flag: HostCopy) -> bool:
 
 
 class WeightsCheck(ArraysCheck):
-    """Checks all that a bad gradient leaves behind: weights, BatchNormalization's statistics and gathered gradients."""
+    """Checks all that a bad gradient leaves behind: the weights and BatchNormalization's statistics."""
 
-    def __init__(self, optimizers: list[chainer.Optimizer], gathering: list[chainer.Link]) -> None:
-        """`gathering` are the models that hold gradients for a later update."""
+    def __init__(self, optimizers: list[chainer.Optimizer]) -> None:
         arrays: list[object] = []
         for optimizer in optimizers:
-            # Before the first update, gradients may still be the NaN that Chainer starts them with.
-            with_gradients = optimizer.t > 0 and any(optimizer.target is model for model in gathering)
             for link in links_of(optimizer.target):
                 arrays += [link.__dict__[name].raw_array for name in link._params]
-                if with_gradients or link._persistent:
-                    arrays += _gradients_and_statistics(link, with_gradients).values()
+                if link._persistent:
+                    arrays += _gradients_and_statistics(link, with_gradients=False).values()
         super().__init__(arrays)
+
+
+def has_gathered_nan(optimizers: list[chainer.Optimizer], gathering: list[chainer.Link]) -> bool:
+    """Return whether a step has left NaN or infinity in the gradients of these models, which it didn't update."""
+    arrays: list[object] = []
+    for optimizer in _optimizers_of(gathering, optimizers):
+        for link in links_of(optimizer.target):
+            gradients = _gradients_and_statistics(link, with_gradients=True)
+            arrays += [gradients.get(name) for name in link._params]
+    return not ArraysCheck(arrays).passes()
+
+
+def _optimizers_of(gathering: list[chainer.Link], optimizers: Iterable[Any]) -> list[Any]:
+    # Before the first update, gradients may still be the NaN that Chainer starts them with.
+    return [each for each in optimizers if each.t > 0 and any(each.target is model for model in gathering)]
 
 
 class GradientCheck:
@@ -103,9 +119,8 @@ class GradientCheck:
 
     def check_gathered(self, gathering: list[chainer.Link]) -> None:
         """Check the gradients that a step has left in these models for a later update."""
-        for optimizer in self._watched:
-            if optimizer.t > 0 and any(optimizer.target is model for model in gathering):
-                self._require_finite(optimizer)
+        for optimizer in _optimizers_of(gathering, self._watched):
+            self._require_finite(optimizer)
 
     def _call_hooks(self, optimizer: chainer.GradientMethod, timing: str = "pre") -> None:
         type(optimizer).call_hooks(optimizer, timing)

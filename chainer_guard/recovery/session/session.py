@@ -307,7 +307,7 @@ class Session:
     def _restart_for_nan(self, place: Place, finished: bool) -> None:
         """Restart once for NaN in the weights, in case it was an accident. If it comes back, the script goes on."""
         stepper = self._stepper
-        if self.stop_requests.pending or WeightsCheck(self._objects.optimizers(), []).passes():
+        if self.stop_requests.pending or WeightsCheck(self._objects.optimizers()).passes():
             return
         if stepper.saved_at is not None and not self._nan_has_come_back:
             if stepper.healer.leaves_to_a_restart(place, nan_since=stepper.saved_at):

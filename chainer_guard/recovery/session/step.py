@@ -28,7 +28,14 @@ from ..state.restore import plan_return
 from . import splitting
 from .cudnn import CudnnSettings
 from .fingerprints import Verifier
-from .finite import GradientCheck, NonFinite, WeightsCheck, scales_loss_dynamically, warn_of_harmless_nan
+from .finite import (
+    GradientCheck,
+    NonFinite,
+    WeightsCheck,
+    has_gathered_nan,
+    scales_loss_dynamically,
+    warn_of_harmless_nan,
+)
 from .healing import FaultClass, Healer, Remedy, faults_to_heal, iterators_of
 from .objects import TrainingObjects
 from .restarts import Place
@@ -37,6 +44,8 @@ from .restarts import Place
 _CAREFUL_STEPS = 1000
 # For how many steps snapshots wait for a graph to be backpropagated.
 _LONGEST_GRAPH = 1000
+# For how many steps snapshots wait for unused gradients with NaN to be cleared.
+_LONGEST_GATHERING = 1000
 
 
 class RollBack(BaseException):
@@ -77,6 +86,10 @@ class Stepper:
         self._heals_nan = FaultClass.NON_FINITE in self.healer.enabled
         self._checks_gradients = False
         self._careful_until: int | None = None
+        self._checks_gathered_until = 0
+        """The iteration up to which NaN in unused gradients is a fault, because NaN has reached an optimizer."""
+        self._gathered_nan_since: int | None = None
+        """The iteration from which snapshots have waited for unused gradients with NaN to be cleared."""
         self.has_unchecked_steps = False
         self._is_searching = False
         """Whether the weights have held NaN, and we are still looking for the step that put it there."""
@@ -157,7 +170,8 @@ class Stepper:
                 self.check.attach(self.objects.optimizers())
                 stack.callback(self.check.detach)
             update_core()
-            self.check.check_gathered(self.objects.accumulating())
+            if self._place.iteration < self._checks_gathered_until:
+                self.check.check_gathered(self.objects.accumulating())
 
     def parts_for(self, samples: int, devices: int) -> int:
         """Return into how many parts `update_core` is to split each device's share of this many samples."""
@@ -169,7 +183,10 @@ class Stepper:
     def _must_check_gradients(self, iteration: int) -> bool:
         """Return whether this step needs a check of its own, because a later check of the weights wouldn't do."""
         if self._careful_until is None:
-            self._careful_until = max(iteration, self._interrupted_iteration()) + 1
+            interrupted = self._interrupted_iteration()
+            self._careful_until = max(iteration, interrupted) + 1
+            if interrupted:
+                self._checks_gathered_until = interrupted + 1
         if iteration < self._careful_until:
             return True
         if not self._checks_gradients:
@@ -191,7 +208,7 @@ class Stepper:
         return restarts.restarted_for.iteration
 
     def _check_weights(self) -> WeightsCheck:
-        return WeightsCheck(self.objects.optimizers(), self.objects.accumulating())
+        return WeightsCheck(self.objects.optimizers())
 
     def finds_nan(self) -> bool:
         """Check the weights, unless every step since the last check had its own. If they are bad, set `fault`."""
@@ -206,7 +223,7 @@ class Stepper:
         loss = self.verifier.last_loss
         if loss is None or math.isfinite(loss) or not self._heals_nan:
             return
-        if not self.finds_nan():
+        if not self.finds_nan() and not self.objects.accumulating():  # The script may have skipped its update.
             warn_of_harmless_nan()
 
     def _conclude(self, check: WeightsCheck) -> None:
@@ -220,6 +237,7 @@ class Stepper:
 
     def _be_careful(self, error: Exception) -> None:
         self._careful_until = self._place.iteration + _CAREFUL_STEPS
+        self._checks_gathered_until = self._careful_until
         if not self._is_searching:  # Otherwise this fault is on record, and its step has now been found.
             record_fault(error, "retry")
             events.recovery("retry", "retry")
@@ -295,6 +313,7 @@ class Stepper:
         self._cudnn.apply(self.healer.notes)
         self.healer.skips_in_a_row = 0
         self.has_unchecked_steps = False
+        self._gathered_nan_since = None
         self._backward_calls = None
 
     def withdraw_remedy(self, place: Place) -> None:
@@ -331,8 +350,10 @@ class Stepper:
 
     @contextlib.contextmanager
     def capturing(self, setup: Setup, *, finished: bool = False) -> Iterator[None]:
-        """Go around a capture, and raise NoSnapshot if it has caught NaN in the weights, or a graph in use."""
+        """Go around a capture, and raise NoSnapshot if it has caught NaN, or a graph in use."""
         self._has_tried_snapshot = True
+        if not finished and self._waits_for_clean_gradients():
+            raise NoSnapshot
         check = self._check_weights() if self.has_unchecked_steps else None
         yield
         if check is not None:
@@ -350,6 +371,16 @@ class Stepper:
     def took_snapshot(self, place: Place) -> None:
         self.saved_at = place
         self.healer.forget_remedies_before(place.iteration)
+
+    def _waits_for_clean_gradients(self) -> bool:
+        """Return whether the last step has left NaN in gradients that a later update may yet use."""
+        objects = self.objects
+        if not (self._heals_nan and self._is_alone and has_gathered_nan(objects.optimizers(), objects.accumulating())):
+            self._gathered_nan_since = None
+            return False
+        if self._gathered_nan_since is None:
+            self._gathered_nan_since = self._place.iteration
+        return self._place.iteration < self._gathered_nan_since + _LONGEST_GATHERING
 
     def _may_be_within_graph(self) -> bool:
         return self._only_went_forward() and self._forward_steps < _LONGEST_GRAPH

@@ -424,3 +424,33 @@ def test_a_variable_that_steps_change_is_rolled_back_even_if_only_the_failed_ste
         return runs.outcome(trainer), errors
 
     assert train(tmp_path, "loss", step, "memory") == train(tmp_path / "unfaulted")
+
+
+@pytest.mark.parametrize("bad_steps", [{1, 5}, set(range(3, 12))])
+def test_an_updater_that_skips_its_own_update_is_left_alone(tmp_path, bad_steps):
+    def train(out, **options):
+        runs.Fault.arm()
+        trainer = runs.build(out, model="plain", **options)
+        skipped = []
+
+        class Wary(type(trainer.updater)):
+            def update_core(self):
+                optimizer = self.get_optimizer("main")
+                loss = optimizer.target(*self.converter(self.get_iterator("main").next()))
+                if self.iteration in bad_steps:
+                    loss *= np.float32("nan")
+                optimizer.target.cleargrads()
+                loss.backward()
+                if np.isfinite(loss.array):
+                    optimizer.update()
+                else:
+                    skipped.append(self.iteration)
+
+        trainer.updater.__class__ = Wary
+        trainer.run()
+        assert skipped == sorted(bad_steps)
+        return runs.outcome(trainer)
+
+    assert train(tmp_path) == train(tmp_path / "stock", updater="stock", guard=False)
+    assert not actions(tmp_path) + runs.events(tmp_path, "warning") + runs.events(tmp_path, "inexact")
+    assert runs.saved_iterations(tmp_path)[-1] == 12
