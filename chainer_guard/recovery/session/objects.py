@@ -20,7 +20,16 @@ from ..state.gpu_random import GpuRandom
 from ..state.kinds import is_users
 from ..state.libraries import LIBRARIES, LibraryGlobals
 from ..state.references import References
-from ..state.scopes import SCRIPT, Scope, ScopeNumbers, find_scopes, module_of, reached_from, running_scope
+from ..state.scopes import (
+    SCRIPT,
+    Scope,
+    ScopeNumbers,
+    find_scopes,
+    hooks_in_force,
+    module_of,
+    reached_from,
+    running_scope,
+)
 from ..state.variables import drop_copy
 from .job import ranks_of
 from .ranks import Ranks
@@ -89,7 +98,7 @@ class TrainingObjects:
         with warn_on_error("find the script's variables"):
             callers = own_frames(sys._getframe())[-1:] if self.is_stepped_by_caller else []
             known = [value for scope in self.drivers_scopes.values() for value in scope.read().values()]
-            references = reached_from([*roots, *callers, *known])
+            references = reached_from([*roots, *callers, *known, *hooks_in_force()])
             self.scopes = {**find_scopes(references, self.scope_numbers), **self.drivers_scopes}
             for frame in callers:
                 if frame.f_code.co_flags & inspect.CO_OPTIMIZED:  # A module's variables have their scope already.

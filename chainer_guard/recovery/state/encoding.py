@@ -266,6 +266,8 @@ class Encoder:
             self._name_unsaved(value.note)
         if type(value) in (NoValue, Unsavable):
             return {"t": "left"}
+        if handles.is_progress_bar(value) and not self.surveying and "#own" not in path:
+            return self._new_handle(value, path)
         origin = self.setup.originals.path_of(value)
         if self.surveying and "#own" not in path:
             if type(value) is threading.Event:
@@ -381,7 +383,19 @@ class Encoder:
             node["subject"] = self.setup.unsaved.digest(subject)
         if (opening := handles.how_to_open(handle)) is not None and self._handle_uses().is_assigned_untested(name):
             node["opening"] = opening
+        if not self.surveying and "#own" not in path and (contents := handles.contents_of(handle)):
+            self._add_contents(node, handle, contents, path)
         return node
+
+    def _add_contents(self, node: Node, handle: Any, contents: dict[str, Any], path: str) -> None:
+        is_read = self._handle_uses().reads_any(path.rpartition("/")[2], contents)
+        if handles.counts_by_itself(handle):
+            if is_read:
+                self._name_unsaved(f"{path} is a progress bar around an iterable, whose count `n` can't be saved")
+        elif is_read or handles.is_progress_bar(handle):  # A count is cheap to save, and may be read by another name.
+            node["class"] = class_name(type(handle))
+            node["contents"] = self.fields(contents, path + "#contents")
+            node["is_read"] = is_read
 
     def _is_in_a_new_link(self, path: str) -> bool:
         """Return whether the path lies in a link that the run has copied. A restore copies a live one, whole."""

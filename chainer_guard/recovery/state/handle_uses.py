@@ -1,6 +1,7 @@
 """Tells from the script's code whether a result can depend on a handle.
 
     if warmed_up.is_set(): ...      # This Event is state. One that is only waited for is as harmless as a lock.
+    rate = 1 / (1 + bar.n)          # This progress bar is more than a display.
     batch = job.result()            # This Future holds a value. One whose result is dropped has only been waited for.
     if self.file is None: self.file = h5py.File(path)       # A restart opens this file again by itself.
 
@@ -9,6 +10,7 @@ Only names are compared, so in doubt a handle matters.
 
 from __future__ import annotations
 
+import collections
 import dis
 import sys
 from types import CodeType
@@ -20,7 +22,9 @@ from .scopes import reached_from
 from .variables import inner_code
 
 _NAMED_LOADS = ("LOAD_ATTR", "LOAD_DEREF", "LOAD_GLOBAL", "LOAD_NAME")
-_CALLS = ("PRECALL", "CALL", "CALL_METHOD")
+_CALLS = ("KW_NAMES", "PRECALL", "CALL", "CALL_METHOD")
+# An Event's `wait` with a shorter timeout than this only asks whether it is set.
+_SHORTEST_WAIT_SECONDS = 1
 
 
 class HandleUses:
@@ -31,6 +35,7 @@ class HandleUses:
         """Whether any line uses the value that a `result()` returns."""
         self._polled: set[str] = set()
         self._polls_unnamed = False
+        self._attributes_read: dict[str, set[str]] = collections.defaultdict(set)
         self._assigned: set[str] = set()
         self._tested_first: set[str] = set()
         for code, _ in reached_from(roots).code.values():
@@ -39,8 +44,12 @@ class HandleUses:
             self._add(frame.f_code)
 
     def may_be_polled(self, name: str) -> bool:
-        """Return whether `is_set` may be called on the variable or attribute of this name."""
+        """Return whether `is_set` or `wait(0)` may be called on the variable or attribute of this name."""
         return self._polls_unnamed or name in self._polled
+
+    def reads_any(self, name: str, attributes: Iterable[str]) -> bool:
+        """Return whether the code reads one of these attributes from a variable or an attribute of this name."""
+        return not self._attributes_read[name].isdisjoint(attributes)
 
     def is_assigned_untested(self, name: str) -> bool:
         """Return whether the code assigns this name without testing it first, and so won't notice that it is empty."""
@@ -61,7 +70,8 @@ class HandleUses:
             seen.add(name)  # A text counts too, as in `hasattr(self, "file")`.
             if instruction.opname not in ("LOAD_ATTR", "LOAD_METHOD"):
                 continue
-            if name in ("is_set", "isSet"):
+            self._attributes_read[_name_loaded_by(instructions[index - 1])].add(name)
+            if name in ("is_set", "isSet") or (name == "wait" and _is_brief_wait(instructions[index + 1 : index + 6])):
                 self._note_poll(instructions[index - 1])
             elif name == "result" and _is_value_used(instructions[index + 1 : index + 4]):
                 self.reads_results = True
@@ -73,6 +83,20 @@ class HandleUses:
             self._polled.add(receiver.argval)
         else:
             self._polls_unnamed = True
+
+
+def _name_loaded_by(instruction: dis.Instruction) -> str:
+    loaded = instruction.argval
+    if type(loaded) is tuple and loaded:  # Since Python 3.13, one instruction may deal with two local variables.
+        loaded = loaded[-1]
+    return loaded if type(loaded) is str else ""
+
+
+def _is_brief_wait(following: list[dis.Instruction]) -> bool:
+    """Return whether the instructions after the load of `wait` give it a short timeout, and use what it returns."""
+    timeout = following[0].argval
+    is_constant = following[0].opname in ("LOAD_CONST", "LOAD_SMALL_INT") and isinstance(timeout, (int, float))
+    return is_constant and timeout < _SHORTEST_WAIT_SECONDS and _is_value_used(following[1:])
 
 
 def _is_value_used(following: list[dis.Instruction]) -> bool:

@@ -6,6 +6,9 @@
 No checkpoint holds a handle, and a restart has the one that its own set-up made. That doesn't matter for a logger or a
 lock. But a handle from which the training gets values has a *subject*, here the file, and the two have to agree.
 Where the restart has no handle at all, a file that was open only for reading is opened again.
+
+A few handles have *contents* that a script may read back, such as a progress bar's count or a Reporter's observation.
+Those are saved, and put into the handle that the restart has made in the same place.
 """
 
 from __future__ import annotations
@@ -16,9 +19,10 @@ import os
 import weakref
 from typing import Any, Callable
 
+import chainer
 import numpy
 
-from .kinds import ATOMS, qualified_name
+from .kinds import ATOMS, qualified_name, rules_for
 from .members import attributes_of
 
 _tokens_of_jobs: weakref.WeakKeyDictionary[Any, bytes] = weakref.WeakKeyDictionary()
@@ -38,6 +42,29 @@ def subject_of(handle: Any) -> Any:
 
 def has_subject(value: Any) -> bool:
     return subject_of(value) is not None
+
+
+def is_progress_bar(value: Any) -> bool:
+    return _is_tqdm(type(value))
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_tqdm(cls: type) -> bool:
+    return rules_for(cls).is_handle and "tqdm.std.tqdm" in map(qualified_name, cls.__mro__)
+
+
+def counts_by_itself(handle: Any) -> bool:
+    """Return whether this is a progress bar around an iterable. It keeps its count where no restore can set it."""
+    return is_progress_bar(handle) and vars(handle).get("iterable") is not None
+
+
+def contents_of(handle: Any) -> dict[str, Any]:
+    """Return the attributes of a handle that a script may read back."""
+    if is_progress_bar(handle):
+        return {name: value for name, value in vars(handle).items() if name in ("n", "last_print_n")}
+    if issubclass(type(handle), (chainer.Reporter, chainer.FunctionHook)):
+        return attributes_of(handle)
+    return {}
 
 
 def how_to_open(handle: Any) -> dict[str, Any] | None:

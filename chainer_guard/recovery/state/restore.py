@@ -22,14 +22,16 @@ from ...core.source.ownership import is_stock
 from ..checkpoint import nodes
 from ..checkpoint.nodes import Node, child_path, kind_of
 from ..checkpoint.state import State
-from . import datasets, members, protocols
+from . import datasets, handles, members, protocols
 from .baseline import DATASETS, HELD, Roots, Setup
 from .classes import CannotRebuild, loaded_class
 from .decoding import Decoder
 from .edits import Edits
-from .kinds import CODE, MISSING, NoValue, rules_for, saves_only_itself, unforced
+from .kinds import CODE, MISSING, NoValue, class_name, rules_for, saves_only_itself, unforced
 from .scopes import SCRIPT, belongs_to_a_function, is_scope
 from .unsaved import is_fault_of_the_run
+
+_FIELDS_OF_A_HANDLE = {"t", "subject", "opening", "class", "contents", "is_read"}
 
 
 class Restore(Decoder):
@@ -215,6 +217,18 @@ class Restore(Decoder):
             self._try_later(path, protocols.load, owner, own)
         else:
             self._loads.append((path, owner, own))
+
+    def _left(self, node: Node, current: Any, path: str) -> Any:
+        """Return the handle that the restart has in this place, and plan to give it the saved one's contents."""
+        handle = super()._left(node, current, path)
+        if "contents" not in node:
+            return handle
+        if class_name(type(handle)) == node["class"] and not handles.counts_by_itself(handle):
+            contents = self._fields(node["contents"], handles.contents_of(handle), path + "#contents")
+            self._later(members.set_attributes, handle, contents)
+        elif node["is_read"]:
+            self.inexact.append(f"{path} was made during the run and can't be rebuilt")
+        return handle
 
     # Links.
 
@@ -450,7 +464,7 @@ def _check_models(saved: dict[str, Node], models: dict[str, chainer.Link]) -> No
 
 
 def _is_handle(node: Node) -> bool:
-    return kind_of(node) == "opaque" and node.keys() <= {"t", "subject", "opening"}
+    return kind_of(node) == "opaque" and node.keys() <= _FIELDS_OF_A_HANDLE
 
 
 def _may_have_changed(value: Any) -> bool:

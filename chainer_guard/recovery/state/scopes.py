@@ -14,9 +14,10 @@ from typing import Any, Callable, Iterable, Mapping, NamedTuple
 import chainer
 import numpy
 
+from ...core.rundir import outputs
 from ...core.source.ownership import is_own_namespace, is_stock
 from . import caches, handles, named, open_files, streams
-from .kinds import ATOMS, NoValue, class_name, is_incidental, is_library, is_librarys, rules_for
+from .kinds import ATOMS, NoValue, class_name, is_incidental, is_library, is_librarys, is_users, rules_for
 from .members import cells_of, own_dict
 from .references import References, named_in
 from .variables import drop_copy, is_read_later, locals_of, set_locals, variables_of
@@ -60,8 +61,10 @@ class Scope(NamedTuple):
             self.write(changed)
 
     def _is_state(self, name: str, value: Any) -> bool:
-        if type(value) in ATOMS or caches.remembers_draws(value) or rules_for(type(value)).is_only_filled:
+        if type(value) in ATOMS or caches.remembers_draws(value):
             return True
+        if rules_for(type(value)).is_only_filled or handles.is_progress_bar(value):
+            return self.is_needed(name) or any(value is entered for entered in chainer.reporter._get_reporters())
         if _is_unsavable(value):
             return (not is_incidental(value) or handles.has_subject(value)) and self.is_needed(name)
         if type(value) in (list, tuple) and any(map(_is_unsavable, value[:2])):  # Such as a picture with its label.
@@ -112,6 +115,8 @@ def find_scopes(references: References, numbers: ScopeNumbers) -> dict[str, Scop
     """Return the scopes, under names that are the same in every start of the script. For frames see `frame_scope`."""
     scopes = {"config": _attributes(chainer.global_config), "thread's config": _attributes(chainer.config._local)}
     scopes["Chainer's classes"] = _stock_classes_scope(references)
+    scopes["function hooks"] = _hooks_scope(chainer.get_function_hooks())
+    scopes["link hooks"] = _hooks_scope(chainer._get_link_hooks())
     for namespace in references.globals.values():
         scopes[f"module {namespace.get('__name__')}"] = _module_scope(namespace, references.names)
     for module in _libraries_mentioned(references):
@@ -196,6 +201,24 @@ def _attributes(owner: object) -> Scope:
         write=lambda values: vars(owner).update(values),
         delete=lambda name: vars(owner).pop(name, None),
     )
+
+
+def hooks_in_force() -> list[Any]:
+    """Return the user's hooks that a `with` has entered. No variable need refer to them."""
+    return [*_users_hooks(chainer.get_function_hooks()).values(), *_users_hooks(chainer._get_link_hooks()).values()]
+
+
+def _users_hooks(registry: dict[str, Any]) -> dict[str, Any]:
+    return {name: hook for name, hook in registry.items() if is_users(type(hook))}
+
+
+def _hooks_scope(registry: dict[str, Any]) -> Scope:
+    def write(hooks: dict[str, Any]) -> None:
+        for name, hook in hooks.items():
+            if name in registry or not outputs.tracker.is_edited:  # An edit may have taken the hook out.
+                registry[name] = hook
+
+    return Scope(lambda: _users_hooks(registry), write, registry.pop)
 
 
 def _module_scope(namespace: dict[str, Any], mentioned: set[str]) -> Scope:

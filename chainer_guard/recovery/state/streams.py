@@ -207,24 +207,45 @@ def only_counts(stream: Any) -> bool:
     return all(type(source) in (range, itertools.count) for source in sources(stream))
 
 
-def range_left(stream: Any) -> tuple[range, int | None] | None:
-    """Return the numbers that a range's iterator has left, and the next index if `enumerate` is around it.
+def numbers_left(stream: Any, again: int = 0) -> list[Any] | None:
+    """Describe what a stream over ranges has left, with its last `again` items. Any other stream gives None.
 
-    Progress bars are looked through. Any other stream gives None.
+    A range gives `[start, stop, step, None]`. `enumerate` around it puts its next index in the last place, and `zip`
+    gives `["zip", parts, index]` likewise. Progress bars are looked through.
     """
     cls = type(stream)
     if cls is enumerate:
         inner, index = stream.__reduce__()[1]
-        found = range_left(inner)
-        return (found[0], index) if found is not None and found[1] is None else None
+        found = numbers_left(inner, again)
+        if found is None or found[-1] is not None:
+            return None
+        return [*found[:-1], index - again]
+    if cls is zip:
+        iterators = _combined_iterators(stream)
+        parts = [numbers_left(iterator, again) for iterator in iterators]
+        if None in parts or len(set(map(id, iterators))) < len(iterators):
+            return None
+        return ["zip", parts, None]
     if cls is _RANGE:
         _, (whole,), taken = stream.__reduce__()
-        return whole[taken:], None
+        left = whole[taken:]
+        return [left.start - again * left.step, left.start + len(left) * left.step, left.step, None]
     if _progress_bar_of(stream) is None or not only_counts(stream):
         return None
     if not _has_started(stream):
-        return range_left(iter(_behind_progress_bar(stream)))
-    return next(filter(None, map(range_left, iterators_in(stream))), None)
+        return numbers_left(iter(_behind_progress_bar(stream)), again)
+    return next(filter(None, (numbers_left(inner, again) for inner in iterators_in(stream))), None)
+
+
+def from_numbers(description: list[Any]) -> Iterator[Any]:
+    """Return a stream that gives what `numbers_left` has described."""
+    *parts, index = description
+    stream: Iterator[Any]
+    if parts[0] == "zip":
+        stream = zip(*map(from_numbers, parts[1]))
+    else:
+        stream = iter(range(*parts))
+    return stream if index is None else enumerate(stream, index)
 
 
 def is_quick(stream: Any) -> bool:

@@ -13,7 +13,7 @@ import pytest
         "nested iterator wrapped_iterator shards growing",
         "methods generator expression warm_up late_episodes",
         "truncated adversarial uncleared much_evaluated",
-        "folds another_optimizer two_in_an_epoch",
+        "folds another_optimizer two_in_an_epoch hooked",
     ],
 )
 @pytest.mark.slow

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import functools
+import io
 import os
 import queue
 import re
@@ -137,10 +138,18 @@ def test_a_weak_dictionary_is_named_once_it_changes(tmp_path):
     Script(value=weakref.WeakKeyDictionary()).load(first.save(tmp_path), notes=[note])
 
 
-def test_an_event_is_named_only_if_it_serves_as_a_flag(tmp_path):
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda v: v.idle.wait() and v.warm.is_set(),
+        lambda v: v.idle.wait(60) and v.warm.wait(0),
+        lambda v: v.warm.wait(timeout=0.0),
+    ],
+)
+def test_an_event_is_named_only_if_it_serves_as_a_flag(tmp_path, step):
     def start():
         signals = {"warm": threading.Event(), "idle": threading.Event(), "slots": threading.Semaphore()}
-        return Script(step=lambda v: v.idle.wait() and v.warm.is_set(), **signals)
+        return Script(step=step, **signals)
 
     first = start()
     first.v.idle.set()
@@ -148,6 +157,35 @@ def test_an_event_is_named_only_if_it_serves_as_a_flag(tmp_path):
     start().load(first.save(tmp_path))
     first.v.warm.set()
     start().load(first.save(tmp_path), notes=["script/module/warm is an Event, whose state can't be saved"])
+
+
+def test_the_count_of_a_progress_bar_is_saved_or_named(tmp_path):
+    tqdm = pytest.importorskip("tqdm")
+
+    def start():
+        bars = {name: tqdm.tqdm(range(9), file=io.StringIO()) for name in ("shown", "read")}
+        return Script(step=lambda v: v.read.n, manual=tqdm.tqdm(total=9, file=io.StringIO()), **bars)
+
+    first = start()
+    first.v.manual.update(4)
+    note = "script/module/read is a progress bar around an iterable, whose count `n` can't be saved"
+    assert start().load(first.save(tmp_path), notes=[note]).manual.n == 4
+
+
+def test_a_reporter_that_the_run_has_made_is_filled_or_named(tmp_path):
+    def start():
+        return Script(step=lambda v: v.reporter.observation, reporter=None, unread=None)
+
+    first = start()
+    first.v.unread = chainer.Reporter()
+    first.v.reporter = chainer.Reporter()
+    first.v.reporter.report({"loss": 2})
+    path = first.save(tmp_path)
+    start().load(path, notes=["script/module/reporter was made during the run and can't be rebuilt"])
+
+    second = start()
+    second.v.reporter = chainer.Reporter()
+    assert second.load(path).reporter.observation == {"loss": 2}
 
 
 def test_an_object_that_cannot_be_looked_at_is_not_taken_for_unchanged(tmp_path):

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import collections
 import itertools
+import os
 import sys
 from typing import Any, Sequence
 
 import numpy
 
-from ....core.rundir import outputs
+from ....core.rundir import events, outputs
 from ...state import generators, streams
 from ...state.kinds import ATOMS
 from ...state.scopes import saves_itself
@@ -100,21 +101,15 @@ class LoopPosition:
             "range": self._range_left(at_head=at_head),
         }
 
-    def _range_left(self, *, at_head: bool) -> list[int | None] | None:
-        """Return the start, stop and step of what an inner loop over a range has left, and `enumerate`'s next index.
+    def _range_left(self, *, at_head: bool) -> list[Any] | None:
+        """Describe what an inner loop over ranges has left. A pass that has begun takes its item once more.
 
         A restart can't be trusted to compute `range(len(replay_buffer) // 32)` alike, since it does so before the
         snapshot is loaded.
         """
-        found = streams.range_left(self.loop.iterator) if self._is_inner else None
-        if found is None:
+        if not self._is_inner:
             return None
-        numbers, index = found
-        again = 0 if at_head else 1  # A pass that has begun takes its item once more.
-        if index is not None:
-            index -= again
-        start = numbers.start - again * numbers.step
-        return [start, start + (len(numbers) + again) * numbers.step, numbers.step, index]
+        return streams.numbers_left(self.loop.iterator, again=0 if at_head else 1)
 
     def jump(self, saved: dict[str, Any], *, is_innermost: bool) -> None:
         """Turn the loop's first head into the head of the saved pass."""
@@ -127,12 +122,23 @@ class LoopPosition:
                 streams.pass_over(loop.iterator, saved["passes"])
         loop.passes = saved["passes"]
         self.opening = saved["opening"]
-        # An edit may have changed the loop's bound on purpose.
-        if saved.get("range") not in (None, self._range_left(at_head=True)) and not outputs.tracker.is_edited:
-            *bounds, index = saved["range"]
-            numbers = range(*bounds)
-            loop.iterator = iter(numbers) if index is None else enumerate(numbers, index)
-            self.length = loop.passes + len(numbers)
+        if saved.get("range") not in (None, self._range_left(at_head=True)):
+            self._settle_range(saved["range"])
+
+    def _settle_range(self, saved: list[Any]) -> None:
+        """Go on with the saved range, unless an edit may have changed the loop's bounds on purpose."""
+        loop = self.loop
+        numbers = streams.from_numbers(saved)
+        length = loop.passes + (streams.items_left(numbers) or 0)
+        if not outputs.tracker.is_edited:
+            loop.iterator = numbers
+            self.length = length
+            return
+        events.warning(
+            f"the loop at {line_of(loop)} had {length} passes, and the edited script gives it another range, which is "
+            "used. If your edit didn't cause that, the resume isn't exact: the range was computed before the snapshot "
+            "was loaded."
+        )
 
     def note_opening(self, first_values: openings.FirstValues, sources: Sequence[Any], iteration: int) -> None:
         """Note what this pass's opening statements start from. `sources` are the random generators."""
@@ -165,6 +171,12 @@ class LoopPosition:
                     generators.rewind(generator, state)
             if "item" in self.opening and list(itertools.islice(self.loop.iterator, 1)):
                 self.loop.ahead = iter([self.opening["item"]])
+
+
+def line_of(loop: OpenLoop) -> str:
+    """Return a loop's file and line, for messages."""
+    file = os.path.relpath(loop.frame.f_code.co_filename) if loop.frame else ""
+    return f"{file}:{loop.site.line}"
 
 
 def _is_small(item: Any) -> bool:

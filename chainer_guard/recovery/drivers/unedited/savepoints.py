@@ -19,7 +19,8 @@ from ...state.kinds import qualified_name
 from ...state.scopes import reached_from, saves_itself
 from ...state.unsaved import set_alarm
 from ...state.variables import is_read_later, variables_of
-from .stack import LoopStack, line_of
+from .position import line_of
+from .stack import LoopStack
 
 _MAX_NAMED_VARIABLES = 4
 # The user is told that an inner loop is saved only as a whole if it is this long. A short one loses little.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from types import FrameType
 from typing import Any
 
@@ -69,9 +68,3 @@ class LoopStack:
     def _put_iterators(self, iterators: dict[str, Any]) -> None:
         for depth, position in enumerate(self.positions):
             position.loop.iterator = iterators.get(str(depth), position.loop.iterator)
-
-
-def line_of(loop: OpenLoop) -> str:
-    """Return a loop's file and line, for messages."""
-    file = os.path.relpath(loop.frame.f_code.co_filename) if loop.frame else ""
-    return f"{file}:{loop.site.line}"

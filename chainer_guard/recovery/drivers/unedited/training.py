@@ -35,8 +35,9 @@ from ...state.tracking import LeaveLoop, OpenLoop
 from ...state.variables import locals_of
 from .openings import FirstValues, lend_weights
 from .optimizers import OptimizerRegistry, of_class
+from .position import line_of
 from .savepoints import SavePoints
-from .stack import LoopStack, line_of
+from .stack import LoopStack
 
 ABOUT = "loop"
 """The key under which a checkpoint's description names the loop."""

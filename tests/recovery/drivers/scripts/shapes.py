@@ -141,6 +141,26 @@ def growing():
     return digest(model, optimizer.t)
 
 
+class Fading(chainer.LinkHook):
+    calls = 0
+
+    def forward_postprocess(self, args):
+        self.calls += 1
+        args.out.array[...] *= 1 + 1 / self.calls
+
+
+def hooked():
+    """Each epoch has hooks that hold state, and ranges whose bounds a restart can't compute."""
+    (model, optimizer), games = make(), []
+    for _ in range(3):
+        games.append(Fitter)
+        with Fading(), chainer.function_hooks.TimerHook() as timer:
+            for start, end in zip(range(3 * len(games)), range(2 + len(games), 24)):
+                optimizer.alpha = 0.1 / (1 + len(timer.call_history))
+                learn(model, optimizer, X[start:end], Y[start:end])
+    return digest(model, optimizer.t)
+
+
 def taught():
     """Each epoch begins by asking a copy of the model that the epoch before has made."""
     (model, optimizer), teacher, scores = make(), None, []
