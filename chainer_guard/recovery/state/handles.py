@@ -45,7 +45,8 @@ def has_subject(value: Any) -> bool:
 
 
 def is_progress_bar(value: Any) -> bool:
-    return _is_tqdm(type(value))
+    cls: Any = type(value)
+    return _is_tqdm(cls)
 
 
 @functools.lru_cache(maxsize=4096)
