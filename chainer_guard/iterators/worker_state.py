@@ -149,10 +149,10 @@ def _namespaces(references: References) -> Iterator[_GetNamespace]:
     for namespace in references.globals.values():
         yield functools.partial(types.MappingProxyType, namespace)
     for value in (*references.parts, *references.used):
-        if rules_for(type(value)).may_be_data:
-            yield functools.partial(own_dict, value)
-        elif type(value) is type and is_users(value):
+        if issubclass(type(value), type) and is_users(value):
             yield functools.partial(vars, value)
+        elif rules_for(type(value)).may_be_data:
+            yield functools.partial(own_dict, value)
         elif type(value) is types.FunctionType and is_users(value):
             yield functools.partial(_closure_of, value)
 

@@ -1,5 +1,6 @@
 """A snapshot names what loader workers keep, if that changes later samples."""
 
+import abc
 import functools
 import itertools
 
@@ -62,6 +63,15 @@ def warm_up(dataset, index):
 def count_for_statistics(dataset, index):
     dataset.calls += 1
     return dataset.rows[index]
+
+
+class Ramp(metaclass=abc.ABCMeta):  # noqa: B024
+    level = 0
+
+
+def ramp_in_a_class(dataset, index):
+    Ramp.level += 1
+    return dataset.rows[index] * Ramp.level
 
 
 ANGLES = itertools.cycle([0, 90, 180])
@@ -137,6 +147,7 @@ def print_progress(dataset, index):
         (cache_after_noise, "keep samples that they have made at random"),
         (cache_before_noise, None),
         (warm_up, "carry `calls` from one sample to the next"),
+        (ramp_in_a_class, "carry `level` from one sample to the next"),
         (turn, "carry `ANGLES` from one sample to the next"),
         (take_from_pool, "carry `pool` from one sample to the next"),
         (mix_with_recent, "carry `recent` from one sample to the next"),
