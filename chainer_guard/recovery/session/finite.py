@@ -6,7 +6,8 @@ which stops the guilty step before its optimizer spreads the NaN.
 
 NaN in a gradient that no optimizer has used is no fault, since the script may have noticed it and left out its update.
 It may also be gathering gradients for a later update, so snapshots wait while such NaN is there. If it does reach the
-weights, the newest snapshot is then from before the guilty batch.
+weights, the newest snapshot is then from before the guilty batch. Only when a retry has brought the NaN to an optimizer
+again are the steps that gathered it taken for faults.
 """
 
 from __future__ import annotations
@@ -22,6 +23,7 @@ from ...core.rundir import events
 from ..checkpoint.state import is_finite
 from ..state.gpu_arrays import HostCopy, by_gpu, flag_non_finite
 from ..state.members import links_of
+from .objects import TrainingObjects
 
 
 class NonFinite(GuardError):
@@ -70,19 +72,50 @@ class WeightsCheck(ArraysCheck):
         super().__init__(arrays)
 
 
-def has_gathered_nan(optimizers: list[chainer.Optimizer], gathering: list[chainer.Link]) -> bool:
-    """Return whether a step has left NaN or infinity in the gradients of these models, which it didn't update."""
+class GatheredGradients:
+    """Watches the gradients that a step leaves in the models which it didn't update.
+
+    Chainer starts every gradient as NaN. So a model counts only once it has been updated, or seen without that NaN.
+    """
+
+    def __init__(self, objects: TrainingObjects) -> None:
+        self._objects = objects
+        self._ids_of_cleared: set[int] = set()
+        self.nan_since: int | None = None
+        """The iteration since which these gradients are known to have held NaN or infinity."""
+
+    def note_cleared(self) -> None:
+        for optimizer in self._objects.optimizers():
+            if self._counts(optimizer):
+                continue
+            is_initialized = all(param.raw_array is not None for param in optimizer.target.params())
+            if is_initialized and _has_finite_gradients(optimizer):
+                self._ids_of_cleared.add(id(optimizer.target))
+
+    def look(self, iteration: int) -> None:
+        """Set `nan_since` after the step that followed this iteration."""
+        if self._objects.accumulating():
+            self.note_cleared()
+        if all(map(_has_finite_gradients, self.optimizers())):
+            self.nan_since = None
+        elif self.nan_since is None:
+            self.nan_since = iteration
+
+    def optimizers(self) -> list[chainer.Optimizer]:
+        """Return the optimizers for which the last step has left gradients."""
+        gathering = set(map(id, self._objects.accumulating()))
+        return [each for each in self._objects.optimizers() if id(each.target) in gathering and self._counts(each)]
+
+    def _counts(self, optimizer: chainer.Optimizer) -> bool:
+        return optimizer.t > 0 or id(optimizer.target) in self._ids_of_cleared
+
+
+def _has_finite_gradients(optimizer: chainer.Optimizer) -> bool:
     arrays: list[object] = []
-    for optimizer in _optimizers_of(gathering, optimizers):
-        for link in links_of(optimizer.target):
-            gradients = _gradients_and_statistics(link, with_gradients=True)
-            arrays += [gradients.get(name) for name in link._params]
-    return not ArraysCheck(arrays).passes()
-
-
-def _optimizers_of(gathering: list[chainer.Link], optimizers: Iterable[Any]) -> list[Any]:
-    # Before the first update, gradients may still be the NaN that Chainer starts them with.
-    return [each for each in optimizers if each.t > 0 and any(each.target is model for model in gathering)]
+    for link in links_of(optimizer.target):
+        gradients = _gradients_and_statistics(link, with_gradients=True)
+        arrays += [gradients.get(name) for name in link._params]
+    return ArraysCheck(arrays).passes()
 
 
 class GradientCheck:
@@ -117,10 +150,11 @@ class GradientCheck:
 
         return remembering
 
-    def check_gathered(self, gathering: list[chainer.Link]) -> None:
-        """Check the gradients that a step has left in these models for a later update."""
-        for optimizer in _optimizers_of(gathering, self._watched):
-            self._require_finite(optimizer)
+    def check_gathered(self, optimizers: list[chainer.Optimizer]) -> None:
+        """Check the gradients that a step has left for a later update by these optimizers."""
+        for optimizer in self._watched:
+            if any(optimizer.target is each.target for each in optimizers):
+                self._require_finite(optimizer)
 
     def _call_hooks(self, optimizer: chainer.GradientMethod, timing: str = "pre") -> None:
         type(optimizer).call_hooks(optimizer, timing)

@@ -29,10 +29,10 @@ from . import splitting
 from .cudnn import CudnnSettings
 from .fingerprints import Verifier
 from .finite import (
+    GatheredGradients,
     GradientCheck,
     NonFinite,
     WeightsCheck,
-    has_gathered_nan,
     scales_loss_dynamically,
     warn_of_harmless_nan,
 )
@@ -86,10 +86,9 @@ class Stepper:
         self._heals_nan = FaultClass.NON_FINITE in self.healer.enabled
         self._checks_gradients = False
         self._careful_until: int | None = None
-        self._checks_gathered_until = 0
-        """The iteration up to which NaN in unused gradients is a fault, because NaN has reached an optimizer."""
-        self._gathered_nan_since: int | None = None
-        """The iteration from which snapshots have waited for unused gradients with NaN to be cleared."""
+        self._suspect_iterations: set[int] = set()
+        """The steps whose NaN in unused gradients is a fault, because it was followed by NaN in an update."""
+        self._gathered = GatheredGradients(objects)
         self.has_unchecked_steps = False
         self._is_searching = False
         """Whether the weights have held NaN, and we are still looking for the step that put it there."""
@@ -107,6 +106,8 @@ class Stepper:
         self._place = Place(iteration)
         self.healer.wants_restart = False  # The script has dealt with the last fault, if there was one.
         if self.objects.has_custom_step:
+            if self._heals_nan and self._backward_calls is None:
+                self._gathered.note_cleared()
             self._forward_steps = self._forward_steps + 1 if self._only_went_forward() else 0
             self._backward_calls = self.verifier.backward_calls
         self.objects.start_step(iteration)
@@ -170,8 +171,10 @@ class Stepper:
                 self.check.attach(self.objects.optimizers())
                 stack.callback(self.check.detach)
             update_core()
-            if self._place.iteration < self._checks_gathered_until:
-                self.check.check_gathered(self.objects.accumulating())
+            if self._place.iteration in self._suspect_iterations:
+                self.check.check_gathered(self._gathered.optimizers())
+            if self._place.iteration < (self._careful_until or 0):
+                self._note_gathered_nan()
 
     def parts_for(self, samples: int, devices: int) -> int:
         """Return into how many parts `update_core` is to split each device's share of this many samples."""
@@ -183,10 +186,7 @@ class Stepper:
     def _must_check_gradients(self, iteration: int) -> bool:
         """Return whether this step needs a check of its own, because a later check of the weights wouldn't do."""
         if self._careful_until is None:
-            interrupted = self._interrupted_iteration()
-            self._careful_until = max(iteration, interrupted) + 1
-            if interrupted:
-                self._checks_gathered_until = interrupted + 1
+            self._careful_until = max(iteration, self._interrupted_iteration()) + 1
         if iteration < self._careful_until:
             return True
         if not self._checks_gradients:
@@ -237,11 +237,23 @@ class Stepper:
 
     def _be_careful(self, error: Exception) -> None:
         self._careful_until = self._place.iteration + _CAREFUL_STEPS
-        self._checks_gathered_until = self._careful_until
         if not self._is_searching:  # Otherwise this fault is on record, and its step has now been found.
             record_fault(error, "retry")
             events.recovery("retry", "retry")
         self._is_searching = False
+
+    def _note_gathered_nan(self) -> None:
+        if self._heals_nan and self._is_alone:
+            self._gathered.look(self._place.iteration)
+
+    def _suspects_earlier_steps(self, error: Exception, place: Place) -> bool:
+        """Return whether NaN that a retry hasn't cured may come from gathered gradients, and if so mark their steps."""
+        since = self._gathered.nan_since
+        if not isinstance(error, NonFinite) or since is None or place not in self.healer.remedies:
+            return False
+        earlier = set(range(since, place.iteration)) - self._suspect_iterations
+        self._suspect_iterations |= earlier
+        return bool(earlier)
 
     # A fault.
 
@@ -254,7 +266,7 @@ class Stepper:
             return False
         if self.finds_nan():  # Which may well be the cause of this error.
             return True
-        if not self.healer.choose_remedy(error, place, extension):
+        if not self._suspects_earlier_steps(error, place) and not self.healer.choose_remedy(error, place, extension):
             return False
         if isinstance(error, NonFinite) and self.healer.remedies[place].bad_batch is None:
             self._be_careful(error)
@@ -313,7 +325,7 @@ class Stepper:
         self._cudnn.apply(self.healer.notes)
         self.healer.skips_in_a_row = 0
         self.has_unchecked_steps = False
-        self._gathered_nan_since = None
+        self._gathered = GatheredGradients(self.objects)
         self._backward_calls = None
 
     def withdraw_remedy(self, place: Place) -> None:
@@ -374,13 +386,9 @@ class Stepper:
 
     def _waits_for_clean_gradients(self) -> bool:
         """Return whether the last step has left NaN in gradients that a later update may yet use."""
-        objects = self.objects
-        if not (self._heals_nan and self._is_alone and has_gathered_nan(objects.optimizers(), objects.accumulating())):
-            self._gathered_nan_since = None
-            return False
-        if self._gathered_nan_since is None:
-            self._gathered_nan_since = self._place.iteration
-        return self._place.iteration < self._gathered_nan_since + _LONGEST_GATHERING
+        self._note_gathered_nan()
+        since = self._gathered.nan_since
+        return since is not None and self._place.iteration < since + _LONGEST_GATHERING
 
     def _may_be_within_graph(self) -> bool:
         return self._only_went_forward() and self._forward_steps < _LONGEST_GRAPH

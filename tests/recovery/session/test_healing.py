@@ -426,10 +426,20 @@ def test_a_variable_that_steps_change_is_rolled_back_even_if_only_the_failed_ste
     assert train(tmp_path, "loss", step, "memory") == train(tmp_path / "unfaulted")
 
 
-@pytest.mark.parametrize("bad_steps", [{1, 5}, set(range(3, 12))])
-def test_an_updater_that_skips_its_own_update_is_left_alone(tmp_path, bad_steps):
-    def train(out, **options):
-        runs.Fault.arm()
+@pytest.mark.parametrize("iteration", [1, 2])
+def test_nan_that_is_gathered_before_the_first_update_stays_out_of_snapshots(tmp_path, monkeypatch, iteration):
+    monkeypatch.setattr("chainer_guard.recovery.checkpoint.schedule.Schedule.snapshot_due", lambda *_: True)
+    healed = runs.train(tmp_path, ("backward", iteration, "nan"), model="accumulating")
+    assert actions(tmp_path) == ["retry"]
+    assert healed == stock(tmp_path, model="accumulating")
+
+
+@pytest.mark.parametrize(
+    ("bad_steps", "fault"), [({1, 5}, ()), (set(range(3, 12)), ()), ({1, 5, 6, 10}, ("backward", 9, "nan"))]
+)
+def test_an_updater_that_skips_its_own_update_is_left_alone(tmp_path, bad_steps, fault):
+    def train(out, *fault, **options):
+        runs.Fault.arm(*fault)
         trainer = runs.build(out, model="plain", **options)
         skipped = []
 
@@ -448,9 +458,10 @@ def test_an_updater_that_skips_its_own_update_is_left_alone(tmp_path, bad_steps)
 
         trainer.updater.__class__ = Wary
         trainer.run()
-        assert skipped == sorted(bad_steps)
+        assert set(skipped) == bad_steps
         return runs.outcome(trainer)
 
-    assert train(tmp_path) == train(tmp_path / "stock", updater="stock", guard=False)
-    assert not actions(tmp_path) + runs.events(tmp_path, "warning") + runs.events(tmp_path, "inexact")
+    assert train(tmp_path, *fault) == train(tmp_path / "stock", updater="stock", guard=False)
+    assert actions(tmp_path) == (["retry"] if fault else [])
+    assert not runs.events(tmp_path, "warning") + runs.events(tmp_path, "inexact")
     assert runs.saved_iterations(tmp_path)[-1] == 12
