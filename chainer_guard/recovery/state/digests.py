@@ -20,7 +20,16 @@ import xxhash
 
 from ..checkpoint import nodes
 from . import generators, members, native, reducing, streams
-from .kinds import CODE, LRU_CACHE, WITH_ATTRIBUTES, container_base, has_state_beside_items, is_incidental, rules_for
+from .kinds import (
+    CODE,
+    LRU_CACHE,
+    WITH_ATTRIBUTES,
+    container_base,
+    has_state_beside_items,
+    is_incidental,
+    is_process_queue,
+    rules_for,
+)
 from .numbering import Numbering
 from .variables import is_defined_by_running_frame
 
@@ -203,6 +212,8 @@ class _DigestWalk:
             return value.__name__, value.__self__
         if isinstance(value, CODE):
             return (str(getattr(value, "__name__", "")),)
+        if is_process_queue(value):  # Its items are in a pipe, where they can only be counted.
+            return (value._sem._semlock._get_value(),)
         if cls is LRU_CACHE:
             return gc.get_referents(value)  # Its keys and results are among these.
         if cls is types.GeneratorType and value.gi_frame is not None:

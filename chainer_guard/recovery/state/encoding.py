@@ -38,6 +38,7 @@ from .kinds import (
     class_name,
     is_copy_of_memmap,
     is_incidental,
+    is_process_queue,
     is_users,
     may_be_id,
     rules_for,
@@ -272,6 +273,8 @@ class Encoder:
         if self.surveying and "#own" not in path:
             if type(value) is threading.Event:
                 self._note_event(value, origin or path, name=path.rpartition("/")[2])
+            elif is_process_queue(value):
+                self._note_queue(value, origin or path, name=path.rpartition("/")[2])
             elif origin is None:
                 self._note_opaque_original(value, path)
             return dict(OPAQUE)
@@ -333,6 +336,11 @@ class Encoder:
         """Watch an Event that serves as a flag. One that threads only wait for is no more state than a lock."""
         if not name.isidentifier() or self._handle_uses().may_be_polled(name):
             self._to_watch[path] = event
+
+    def _note_queue(self, queue: Any, path: str, name: str) -> None:
+        """Watch a `multiprocessing` queue that the training reads. One that it only fills is a display."""
+        if self._handle_uses().reads_any(name, ("get", "get_nowait")):
+            self._to_watch[path] = queue
 
     def _handle_uses(self) -> HandleUses:
         if self.setup.handle_uses is None:

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import collections
 import dis
+import linecache
 import sys
 from types import CodeType
 from typing import Any, Iterable
@@ -25,6 +26,7 @@ _NAMED_LOADS = ("LOAD_ATTR", "LOAD_DEREF", "LOAD_GLOBAL", "LOAD_NAME")
 _CALLS = ("KW_NAMES", "PRECALL", "CALL", "CALL_METHOD")
 # An Event's `wait` with a shorter timeout than this only asks whether it is set.
 _SHORTEST_WAIT_SECONDS = 1
+_UNKNOWN = object()
 
 
 class HandleUses:
@@ -38,10 +40,12 @@ class HandleUses:
         self._attributes_read: dict[str, set[str]] = collections.defaultdict(set)
         self._assigned: set[str] = set()
         self._tested_first: set[str] = set()
-        for code, _ in reached_from(roots).code.values():
-            self._add(code)
+        references = reached_from(roots)
+        globals_by_file = {namespace.get("__file__"): namespace for namespace in references.globals.values()}
+        for code, _ in references.code.values():
+            self._add(code, globals_by_file.get(code.co_filename, {}))
         for frame in own_frames(sys._getframe()):
-            self._add(frame.f_code)
+            self._add(frame.f_code, frame.f_globals)
 
     def may_be_polled(self, name: str) -> bool:
         """Return whether `is_set` or `wait(0)` may be called on the variable or attribute of this name."""
@@ -55,7 +59,7 @@ class HandleUses:
         """Return whether the code assigns this name without testing it first, and so won't notice that it is empty."""
         return name in self._assigned and name not in self._tested_first
 
-    def _add(self, code: CodeType) -> None:
+    def _add(self, code: CodeType, namespace: dict[str, Any]) -> None:
         instructions = bytecode.instructions_of(code)
         seen: set[str] = set()
         for index, instruction in enumerate(instructions):
@@ -71,12 +75,14 @@ class HandleUses:
             if instruction.opname not in ("LOAD_ATTR", "LOAD_METHOD"):
                 continue
             self._attributes_read[_name_loaded_by(instructions[index - 1])].add(name)
-            if name in ("is_set", "isSet") or (name == "wait" and _is_brief_wait(instructions[index + 1 : index + 6])):
+            if name in ("is_set", "isSet") or (
+                name == "wait" and _is_polling_wait(code, namespace, instructions[index + 1 :])
+            ):
                 self._note_poll(instructions[index - 1])
             elif name == "result" and _is_value_used(instructions[index + 1 : index + 4]):
                 self.reads_results = True
         for inner in inner_code(code):
-            self._add(inner)
+            self._add(inner, namespace)
 
     def _note_poll(self, receiver: dis.Instruction) -> None:
         if receiver.opname in _NAMED_LOADS:
@@ -92,11 +98,35 @@ def _name_loaded_by(instruction: dis.Instruction) -> str:
     return loaded if type(loaded) is str else ""
 
 
-def _is_brief_wait(following: list[dis.Instruction]) -> bool:
-    """Return whether the instructions after the load of `wait` give it a short timeout, and use what it returns."""
-    timeout = following[0].argval
-    is_constant = following[0].opname in ("LOAD_CONST", "LOAD_SMALL_INT") and isinstance(timeout, (int, float))
-    return is_constant and timeout < _SHORTEST_WAIT_SECONDS and _is_value_used(following[1:])
+def _is_polling_wait(code: CodeType, namespace: dict[str, Any], following: list[dis.Instruction]) -> bool:
+    """Return whether the instructions after the load of `wait` only ask whether an Event is set.
+
+    They do if they use the result, and the timeout is short or unknown. But `while not ready.wait(0.1)` does wait.
+    """
+    first = following[0]
+    if first.opname in _CALLS:
+        return False
+    end = next((index for index, each in enumerate(following) if each.opname in _CALLS), len(following))
+    if not _is_value_used(following[end:]):
+        return False
+    timeout: object = _UNKNOWN
+    if end == 1 and first.opname in ("LOAD_CONST", "LOAD_SMALL_INT"):
+        timeout = first.argval
+    elif end == 1 and first.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
+        timeout = namespace.get(first.argval, _UNKNOWN)
+    if timeout is None:
+        return False
+    if isinstance(timeout, (int, float)):
+        if timeout <= 0:
+            return True
+        if timeout >= _SHORTEST_WAIT_SECONDS:
+            return False
+    return not _line_of(code, first).lstrip().startswith("while ")
+
+
+def _line_of(code: CodeType, instruction: dis.Instruction) -> str:
+    number = next(line for line, each in bytecode.with_lines(code) if each.offset == instruction.offset)
+    return linecache.getline(code.co_filename, number)
 
 
 def _is_value_used(following: list[dis.Instruction]) -> bool:

@@ -359,6 +359,11 @@ def is_incidental(value: Any) -> bool:
     return rules.is_handle and not streams.is_iterator(value)
 
 
+def is_process_queue(value: Any) -> bool:
+    cls = type(value)
+    return cls.__module__ == "multiprocessing.queues" and hasattr(cls, "qsize")
+
+
 def is_copy_of_memmap(value: Any) -> bool:
     """Return whether a value is an ordinary array that has kept its source's class, as `mapped[indices]` does."""
     return type(value) is numpy.memmap and value.mode is None

@@ -17,7 +17,17 @@ import numpy
 from ...core.rundir import outputs
 from ...core.source.ownership import is_own_namespace, is_stock
 from . import caches, handles, named, open_files, streams
-from .kinds import ATOMS, NoValue, class_name, is_incidental, is_library, is_librarys, is_users, rules_for
+from .kinds import (
+    ATOMS,
+    NoValue,
+    class_name,
+    is_incidental,
+    is_library,
+    is_librarys,
+    is_process_queue,
+    is_users,
+    rules_for,
+)
 from .members import cells_of, own_dict
 from .references import References, named_in
 from .variables import drop_copy, is_read_later, locals_of, set_locals, variables_of
@@ -66,7 +76,8 @@ class Scope(NamedTuple):
         if rules_for(type(value)).is_only_filled or handles.is_progress_bar(value):
             return self.is_needed(name) or any(value is entered for entered in chainer.reporter._get_reporters())
         if _is_unsavable(value):
-            return (not is_incidental(value) or handles.has_subject(value)) and self.is_needed(name)
+            may_matter = not is_incidental(value) or handles.has_subject(value) or is_process_queue(value)
+            return may_matter and self.is_needed(name)
         if type(value) in (list, tuple) and any(map(_is_unsavable, value[:2])):  # Such as a picture with its label.
             return self.is_needed(name)
         return True

@@ -3,6 +3,7 @@
 import concurrent.futures
 import functools
 import io
+import multiprocessing
 import os
 import queue
 import re
@@ -138,12 +139,24 @@ def test_a_weak_dictionary_is_named_once_it_changes(tmp_path):
     Script(value=weakref.WeakKeyDictionary()).load(first.save(tmp_path), notes=[note])
 
 
+PATIENCE = 60
+
+
+def wait_and_poll(v):
+    while not v.idle.wait(0.1):
+        pass
+    v.idle.wait(v.seconds)
+    return v.warm.wait(0.1)
+
+
 @pytest.mark.parametrize(
     "step",
     [
         lambda v: v.idle.wait() and v.warm.is_set(),
         lambda v: v.idle.wait(60) and v.warm.wait(0),
         lambda v: v.warm.wait(timeout=0.0),
+        lambda v: v.idle.wait(PATIENCE) and v.warm.wait(v.seconds),
+        wait_and_poll,
     ],
 )
 def test_an_event_is_named_only_if_it_serves_as_a_flag(tmp_path, step):
@@ -157,6 +170,18 @@ def test_an_event_is_named_only_if_it_serves_as_a_flag(tmp_path, step):
     start().load(first.save(tmp_path))
     first.v.warm.set()
     start().load(first.save(tmp_path), notes=["script/module/warm is an Event, whose state can't be saved"])
+
+
+def test_a_multiprocessing_queue_is_named_only_if_the_training_reads_it(tmp_path):
+    def start():
+        return Script(step=lambda v: v.log.put(v.jobs.get()), jobs=multiprocessing.Queue(), log=multiprocessing.Queue())
+
+    first = start()
+    first.v.log.put(1)
+    start().load(first.save(tmp_path))
+
+    first.v.jobs.put(1)
+    start().load(first.save(tmp_path), notes=["script/module/jobs is a Queue, whose state can't be saved"])
 
 
 def test_the_count_of_a_progress_bar_is_saved_or_named(tmp_path):
