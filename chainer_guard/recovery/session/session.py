@@ -89,6 +89,7 @@ class Session:
         self._rehearsal: Rehearsal | None = None
         self._nan_has_come_back = False
         self._pid = os.getpid()
+        self._stop_deadline: float | None = None
         self._running_ahead_to: int | None = None
         """The iteration at which to leave, once a clean stop has been saved."""
         self._stopped_at: int | None = None
@@ -256,7 +257,8 @@ class Session:
         if due & _SAVE:
             self.ranks.prune(self.directory, self._options.keep)
         if due & _STOP:
-            self._stop()
+            if not self._delays_stop(now):
+                self._stop()
         elif due:
             if not self._stepper.forbids_snapshot():
                 self._snapshot_with_values(save=bool(due & _SAVE))
@@ -365,6 +367,15 @@ class Session:
             **self._objects.repeatability.describe(),
             **self.about,
         )
+
+    def _delays_stop(self, now: float) -> bool:
+        """Return whether to take another step before a stop, so that NaN in unused gradients may be cleared."""
+        if self._stop_deadline is None:
+            self._stop_deadline = now + running_ahead.MAX_SECONDS
+        if now < self._stop_deadline and self._stepper.waits_for_clean_gradients():
+            return True
+        self._stop_deadline = None
+        return False
 
     def _stop(self) -> None:
         """Save, and give the waiting signal its effect."""

@@ -364,7 +364,7 @@ class Stepper:
     def capturing(self, setup: Setup, *, finished: bool = False) -> Iterator[None]:
         """Go around a capture, and raise NoSnapshot if it has caught NaN, or a graph in use."""
         self._has_tried_snapshot = True
-        if not finished and self._waits_for_clean_gradients():
+        if not finished and self.waits_for_clean_gradients():
             raise NoSnapshot
         check = self._check_weights() if self.has_unchecked_steps else None
         yield
@@ -384,7 +384,7 @@ class Stepper:
         self.saved_at = place
         self.healer.forget_remedies_before(place.iteration)
 
-    def _waits_for_clean_gradients(self) -> bool:
+    def waits_for_clean_gradients(self) -> bool:
         """Return whether the last step has left NaN in gradients that a later update may yet use."""
         self._note_gathered_nan()
         since = self._gathered.nan_since

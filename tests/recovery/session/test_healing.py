@@ -2,6 +2,7 @@
 
 import json
 import re
+import signal
 import sys
 
 import chainer_guard
@@ -465,3 +466,22 @@ def test_an_updater_that_skips_its_own_update_is_left_alone(tmp_path, bad_steps,
     assert actions(tmp_path) == (["retry"] if fault else [])
     assert not runs.events(tmp_path, "warning") + runs.events(tmp_path, "inexact")
     assert runs.saved_iterations(tmp_path)[-1] == 12
+
+
+def test_a_stop_waits_for_the_next_step_to_clear_unused_nan(tmp_path):
+    runs.Fault.arm()
+    trainer = runs.build(tmp_path, model="plain")
+
+    class Interrupted(type(trainer.updater)):
+        def update_core(self):
+            if self.iteration != 5:
+                super().update_core()
+                return
+            for param in self.get_optimizer("main").target.params():
+                param.grad = np.full_like(param.array, np.nan)
+            signal.raise_signal(signal.SIGINT)
+
+    trainer.updater.__class__ = Interrupted
+    with pytest.raises(KeyboardInterrupt):
+        trainer.run()
+    assert runs.saved_iterations(tmp_path)[-1] == 7
