@@ -16,7 +16,7 @@ import functools
 from typing import Any
 
 from ...core.source import names
-from ...core.source.helpers import call, helper, helper_at, is_compiled
+from ...core.source.helpers import call, helper_at, is_compiled
 from ...core.source.names import last_name
 from ...core.source.source import Source
 from .. import table
@@ -121,11 +121,11 @@ class _LenientRewriter(ast.NodeTransformer):
         value = node.value
         node.value = self._call(promotion.beside, ast.Name(variable, ast.Load()), value, at=value)
         if _is_small_int(value):
-            # `counts[word] += 1` is what tight loops are made of. An int needs no helper, and an array keeps its type.
+            # `counts[word] += 1` is what tight loops are made of. An int needs no helper, nor do most arrays.
             needs_no_helper = _is_int(ast.Name(variable, ast.Load()))
             if is_item:
-                owner_class = _class_of(ast.Name(updates.OWNER, ast.Load()))
-                is_in_array = ast.Compare(owner_class, [ast.Is()], [helper(lenient.OldIndexing)])
+                owner = ast.Name(updates.OWNER, ast.Load())
+                is_in_array = self._call(updates.is_wide_array, owner, at=value)
                 needs_no_helper = ast.BoolOp(ast.Or(), [needs_no_helper, is_in_array])
             node.value = ast.copy_location(ast.IfExp(needs_no_helper, copy.copy(value), node.value), value)
         return node

@@ -22,6 +22,8 @@ import ast
 import copy
 from typing import Any, Callable
 
+from . import lenient
+
 _VALUE = "__value__"
 #: The variable that holds the owner of the item or the attribute.
 OWNER = "__part0__"
@@ -53,6 +55,17 @@ def rewrite(node: ast.AugAssign, rewrite_update: Callable[[str, ast.AugAssign], 
     for statement in (*body, *cleanup):
         ast.copy_location(statement, node)
     return ast.copy_location(ast.Try(body, [], [], cleanup), node)
+
+
+def is_wide_array(owner: object) -> bool:
+    """Return whether `owner[i] += 1` gives today what it gave in NumPy 1, which worked it out in 64 bits.
+
+    An item of 8 or 16 bits would warn of an overflow. An array of objects would keep the narrower result.
+    """
+    if type(owner) is not lenient.OldIndexing:
+        return False
+    dtype = getattr(owner.array, "dtype", None)
+    return dtype is not None and dtype.char in "iIlLqQfd"
 
 
 def _set_aside(part: ast.expr, parts: dict[str, ast.expr]) -> ast.expr:
