@@ -33,7 +33,7 @@ from typing import Any, Callable
 
 from ...core import strings
 from ...core.containers import BUILTIN_OF, is_plain_dict
-from . import builtin, differences, draws, files, formatting, heaps, operators, ordering, patterns
+from . import builtin, classic_classes, differences, draws, files, formatting, heaps, operators, ordering, patterns
 
 
 def _converting(function: Callable[..., object], convert: Callable[[Any], Any]) -> Callable[..., object]:
@@ -189,7 +189,12 @@ MEMBERS: dict[str, dict[str, object]] = {
     "queue": {"PriorityQueue": heaps.PriorityQueue},
     "random": {name: functools.partial(draw, vars(random)["_inst"]) for name, draw in _DRAWS.items()},
     "re": patterns.FUNCTIONS,
-    "six": {"StringIO": files.StringIO, **{name: _iterating(name) for name in ("iteritems", "iterkeys", "itervalues")}},
+    "six": {
+        "StringIO": files.StringIO,
+        "add_metaclass": classic_classes.add_metaclass,
+        "with_metaclass": classic_classes.with_metaclass,
+        **{name: _iterating(name) for name in ("iteritems", "iterkeys", "itervalues")},
+    },
     "six.moves": {"StringIO": files.StringIO, "cStringIO": files.StringIO},
     "string": {
         **{name: getattr(string, f"ascii_{name}") for name in ("letters", "lowercase", "uppercase")},

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import functools
 import weakref
-from typing import Any, Iterator, Sequence
+from typing import Any, Callable, Iterator, Sequence
 
 _written_without_bases: weakref.WeakSet[type] = weakref.WeakSet()
 
@@ -23,6 +23,10 @@ def note_root(kind: type) -> type:
 
 class DepthFirst(type):
     """The metaclass of a classic class that inherits from one base along two paths."""
+
+    def __new__(cls, name: str, bases: tuple[type, ...], members: dict[str, Any], **options: Any) -> DepthFirst:
+        written = tuple(base for base in bases if base is not Diamond)
+        return super().__new__(cls, name, written, members, **options)
 
     def mro(cls) -> list[type]:
         if type(cls) is not DepthFirst or not all(map(_is_classic, cls.__bases__)):
@@ -45,29 +49,49 @@ def _depth_first(bases: Sequence[type]) -> Iterator[type]:
 
 @note_root
 class Diamond(metaclass=DepthFirst):
-    """The empty base that gives a class that metaclass."""
+    """The empty base that gives a class that metaclass. The class doesn't keep it among its `__bases__`."""
 
 
 def bases_of(metaclass: Any, *bases: Any) -> tuple[Any, ...]:
     """Return the bases for a class that was written with these, and with this `__metaclass__` or None."""
     if metaclass is None and all(map(_is_classic, bases)):
         ancestors = list(_depth_first(bases))
-        if len(set(ancestors)) < len(ancestors) and Diamond not in ancestors:
+        if len(set(ancestors)) < len(ancestors):
             return (*bases, Diamond)
         return bases
-    if not any(isinstance(base, DepthFirst) for base in bases):
+    both = _combined(metaclass, bases)
+    if both is metaclass:
         return bases
-    # Our metaclass would conflict with any other, such as that of Chainer's links.
+    # Calling `both` would run the script's metaclass, which may keep a list of its classes.
+    empty = type.__new__(both, Diamond.__name__, (), {})
+    return (empty, *bases)  # Python gives up at the first conflict, so this goes first.
+
+
+def add_metaclass(metaclass: type) -> Callable[[Any], Any]:
+    """Stand for `six.add_metaclass`, which makes the class anew from its bases."""
+    import six
+
+    return lambda kind: six.add_metaclass(_combined(metaclass, kind.__bases__))(kind)
+
+
+def with_metaclass(metaclass: type, *bases: Any) -> Any:
+    """Stand for `six.with_metaclass`."""
+    import six
+
+    return six.with_metaclass(_combined(metaclass, bases), *bases)
+
+
+def _combined(metaclass: Any, bases: Sequence[Any]) -> Any:
+    """Return `metaclass`, or one that also derives from ours if the two would conflict, as that of a Link does."""
+    if not any(isinstance(base, DepthFirst) for base in bases):
+        return metaclass
     others = [each for each in (metaclass, *map(type, bases)) if isinstance(each, type) and each is not DepthFirst]
     other: Any = max(others, key=lambda each: len(each.__mro__), default=type)
     if other is type or issubclass(other, DepthFirst):
-        return bases
-    return (_base_with_both(other), *bases)  # Python gives up at the first conflict, so this goes first.
+        return metaclass
+    return _with_ours(other)
 
 
 @functools.lru_cache(maxsize=None)
-def _base_with_both(metaclass: type) -> type:
-    """Return an empty class whose metaclass derives from both this one and ours."""
-    both = type(metaclass.__name__, (metaclass, DepthFirst), {})
-    # Calling `both` would run the script's metaclass, which may keep a list of its classes.
-    return type.__new__(both, Diamond.__name__, (), {})
+def _with_ours(metaclass: type) -> type:
+    return type(metaclass.__name__, (metaclass, DepthFirst), {})
