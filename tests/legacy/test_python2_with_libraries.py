@@ -39,7 +39,8 @@ words = codes.view("S8")
 numpy.clip(1, 0, -1)
 numpy.gradient(codes)
 
-import json
+import hashlib, json
+hashlib.md5("he said 'no' to me")
 assert json.dumps({numpy.int64(1): [numpy.arange(3).sum()]}) == '{"1": [3]}'
 open("net_%s.txt" % json.loads('["relu"]'), "w").close()
 
@@ -59,6 +60,7 @@ def test_a_type_check_compares_text_and_hasattr_takes_any_error(folder):
     assert "measures an array of text" in result.stderr
     assert result.stderr.count("doesn't reach the other") == 2
     assert "Python 2 wrote u'relu'" in result.stderr
+    assert result.stderr.count("Python 2 wrote") == 1
     assert "clips between 0 and -1" in result.stderr
     assert "the gradient of an array of uint8" in result.stderr
 

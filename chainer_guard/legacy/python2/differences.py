@@ -12,9 +12,10 @@ from ..reporting import say_at_line
 
 _Value = TypeVar("_Value")
 _said: set[str] = set()
-# Text as `repr` shows it, alone or in a container: the 'relu' of "net_['relu', 3].npz".
-_QUOTED_TEXT = re.compile(r"(?<![A-Za-z0-9])'[^'\n]*'(?![A-Za-z0-9])")
-# Longer text is data, and neither a file's name nor the settings that are hashed to make one.
+# Text as `repr` shows it, alone or in a container: the 'relu' of "net_['relu', 3].npz". A quotation in a sentence
+# follows a word.
+_QUOTED_TEXT = re.compile(r"(?<![A-Za-z0-9])(?<![A-Za-z0-9] )'[^'\n]*'(?![A-Za-z0-9])")
+# Longer text is data, as is text of several lines. It is neither a file's name nor settings that are hashed.
 _MAX_NAME_LENGTH = 4096
 
 
@@ -54,7 +55,7 @@ def split_lines(text: str, keepends: bool = False) -> list[str]:
 def used_as_name(name: _Value, has_unicode_literal: bool) -> _Value:
     """Return a file's name, or text that is about to be hashed, with a warning if Python 2 may have had a `u` in it."""
     may_be_unicode = has_unicode_literal or hash_order.text_is_unicode
-    if may_be_unicode and isinstance(name, str) and len(name) < _MAX_NAME_LENGTH:
+    if may_be_unicode and isinstance(name, str) and len(name) < _MAX_NAME_LENGTH and "\n" not in name:
         quoted = _QUOTED_TEXT.search(name)
         if quoted:
             say_at_line(

@@ -12,7 +12,6 @@ import ast
 import copy
 import functools
 import operator
-import re
 from typing import Any, Callable
 
 from ...core import strings
@@ -35,6 +34,7 @@ from . import (
     keywords,
     libraries,
     operators,
+    printing,
     scopes,
     text_arrays,
 )
@@ -53,7 +53,6 @@ _TAKES_NAME = frozenset(
     {"open", "file", "File", "exists", "isdir", "isfile", "makedirs", "mkdir", "md5", "sha1", "sha256", "Trainer"}
     | {"load", "load_hdf5", "load_npz", "save", "save_hdf5", "save_npz", "savefig", "savetxt", "savez"}
 )
-_UNICODE_LITERAL = re.compile(r"""\b[uU][rR]?['"]""")
 _RUNS_TEXT = {"__exec__": "execute", "eval": "evaluate", "execfile": "execute_file"}
 
 
@@ -100,7 +99,7 @@ class _Rewriter(ast.NodeTransformer):
         self._scopes: list[tuple[ast.AST, set[str]]] = []
         self._in_any_order = in_any_order
         self._only_iterated: set[ast.AST] = set()
-        self._has_unicode_literal = bool(_UNICODE_LITERAL.search(source.text))
+        self._has_unicode_literal = any(getattr(node, "kind", None) == "u" for node in ast.walk(source.tree))
 
     def _visit_scope(self, node: Any) -> Any:
         self._scopes.append((node, scopes.bound(node)))
@@ -199,6 +198,12 @@ class _Rewriter(ast.NodeTransformer):
         if asks_version:
             node.value = call(differences.version_test, node.value, at=node.value)
         return node
+
+    def visit_Expr(self, node: ast.Expr) -> list[ast.stmt]:
+        statements = printing.split(node)
+        for statement in statements:
+            self.generic_visit(statement)
+        return statements
 
     def visit_Name(self, node: ast.Name) -> ast.AST:
         # An object must hash as the strings that it equals do.

@@ -229,3 +229,25 @@ print numpy.fromfile("index.bin", index.dtype).tolist(), numpy.array([u"猫"]).v
 
 settings = argparse.Namespace(lr=0.1 * 3, batch=2 ** 64, zeta="a", alpha=collections.OrderedDict(b=1))
 print "net_%s" % settings, repr(vars(settings)), "{}".format([vars(settings)]), "%s %r" % (2 ** 64, 2 ** 64)
+
+import abc, six
+@six.add_metaclass(abc.ABCMeta)
+class Abstract(Experiment, object):
+    pass
+class Registered(six.with_metaclass(Listed, Experiment, object)):
+    pass
+@six.add_metaclass(Listed)
+class Flat(Dataset, Slow, object):
+    pass
+print Abstract().size, Registered().size, Flat().size, Listed.names, [base.__name__ for base in Experiment.__bases__]
+
+def train(losses):
+    print "training",
+    losses.append(0.5)
+    return len(losses)
+losses = []
+print losses, train(losses), losses, train(losses),
+print >>None, losses, train(losses)
+boxed = numpy.array([numpy.uint8(250), None])
+boxed[0] += 10
+print boxed[0]
