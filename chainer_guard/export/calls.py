@@ -32,7 +32,7 @@ from .script_state import ScriptState
 
 _LOADERS = ("load_npz", "load_hdf5")
 _NOT_A_PLAIN_CALL = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
-# A plain function that is given arrays more often, and still hasn't called the model, is preparing the data.
+# A function that is given arrays more often, and still hasn't called the model, is preparing the data.
 _MAX_SAVED_CALLS = 100
 _calls_by_code: collections.Counter[CodeType] = collections.Counter()
 
@@ -52,8 +52,11 @@ class ModelCall(NamedTuple):
     inner_names: Sequence[str] = ()
     # The script's function that makes this call, if it was given arrays too.
     outer_name: str | None = None
-    # The script's variables as the call began.
+    # The script's variables as each of our calls finds them.
     script_state: ScriptState = ScriptState()
+    # The same as the script's call began, and the names of those that it changed before its first function.
+    entry_state: ScriptState = ScriptState()
+    set_up_names: Sequence[str] = ()
 
 
 class _CallEntry:
@@ -72,8 +75,8 @@ class _CallEntry:
         links = [each for each in self.arguments.values() if weights.is_link(each) and "_persistent" in vars(each)]
         self.saved_links = save_links(links)
         _calls_by_code[frame.f_code] += 1
-        if not all(map(is_layer, links)) or _calls_by_code[frame.f_code] <= _MAX_SAVED_CALLS:
-            self.script_state = ScriptState(frame)
+        if _calls_by_code[frame.f_code] <= _MAX_SAVED_CALLS:
+            self.script_state = ScriptState(frame, self.arguments)
 
     def __call__(self, frame: FrameType, event: str, argument: object) -> _CallEntry:
         return self
@@ -259,10 +262,12 @@ def _last_load(code: CodeType) -> int:
 
 
 def _repeatable(call: _RunningCall, calls: list[_RunningCall]) -> ModelCall:
-    """Undo what the call has done so far, and return what is needed to make it again."""
+    """Undo what the call has done to the links so far, and return what is needed to make it again."""
     position = [each.frame for each in calls].index(call.frame)
+    has_changed_links = False
     for running in reversed(calls[position:]):
         for link in running.entry.saved_links:
+            has_changed_links |= link.has_changed()
             link.restore()
     outer_names = [each.name for each in calls[:position] if each.link is None]
     outer_name = outer_names[-1] if outer_names else None
@@ -273,10 +278,18 @@ def _repeatable(call: _RunningCall, calls: list[_RunningCall]) -> ModelCall:
         caller = caller.f_back
     line = CodeLine(caller.f_code.co_filename, caller.f_lineno) if caller else current_line()
     function = _function_of(call.frame)
-    script_state = call.entry.script_state
-    script_state.add_closure(function, call.entry.arguments)
-    script_state.restore()
-    return ModelCall(call.name, function, call.arguments, call.link, line, inner_names, outer_name, script_state)
+    repeatable = ModelCall(call.name, function, call.arguments, call.link, line, inner_names, outer_name)
+    entry_state = call.entry.script_state
+    entry_state.add_closure(function, call.entry.arguments)
+    # If the links have gone back to the call's beginning, the rest must go there too.
+    if has_changed_links or not entry_state.may_restore_in_part():
+        entry_state.restore()
+        return repeatable._replace(script_state=entry_state)
+    present_state = ScriptState(call.frame, call.entry.arguments)
+    present_state.add_closure(function, call.frame.f_locals)
+    return repeatable._replace(
+        script_state=present_state, entry_state=entry_state, set_up_names=entry_state.changed_variables()
+    )
 
 
 def _function_of(frame: FrameType) -> FunctionType:

@@ -33,6 +33,7 @@ def export(call: ModelCall, target: Path) -> list[str]:
     exporter = _Exporter(call)
     runner, difference = exporter.convert()
     exporter.check_inside_if_zero()
+    exporter.check_set_up()
     try:
         with replacing(target) as file:
             file.write(runner.data)
@@ -114,6 +115,9 @@ class _Exporter:
         result = self._with_fixed_batch(real, expected)
         self.notes.append(f"WARNING: the batch size is fixed, at the script's own: {reason}.")
         return result
+
+    def check_set_up(self) -> None:
+        self.notes.extend(recurrence.check_set_up(self._model))
 
     def _predict(self) -> Arrays | None:
         """Run the model untraced, in test mode, and return its outputs. Return None if they are random."""

@@ -60,6 +60,17 @@ class SavedLink:
             if isinstance(after, NUMBERS) and not (isinstance(before, NUMBERS) and before == after):
                 yield StateAttribute(self._link, attribute, f"{self._prefix}.{attribute}", before, after)
 
+    def has_changed(self) -> bool:
+        """Return whether `restore` would take an attribute back."""
+        now = self._own()
+        for name, value in self._attributes.items():
+            before = nesting.leaves(value)
+            after = nesting.leaves(now.get(name))
+            is_same = before.keys() == after.keys() and all(before[path] is after[path] for path in before)
+            if not is_same and name not in self._link._persistent:
+                return True
+        return bool([*self.written(), *self.counted()])
+
     def restore(self) -> None:
         for each in [*self.written(), *self.counted()]:
             if each.attribute not in self._link._persistent:

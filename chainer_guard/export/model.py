@@ -69,7 +69,7 @@ class ModelFunction:
     def __call__(self, inputs: Arrays, state: Sequence[StateAttribute] = (), *, rewinds: bool = True) -> Arrays:
         """Call the model. The attributes in `state` are first set from `inputs`, and are returned as more outputs.
 
-        With `rewinds`, the script's variables are first put back to how the script's own call found them.
+        With `rewinds`, the script's variables are first put back to how the export found them.
         """
 
         def argument(path: str, given: Any) -> Any:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import random
-from typing import Sequence
+from typing import Any, Sequence
 
 import numpy
 
@@ -73,28 +73,64 @@ def refuse_state_in_script(model: ModelFunction) -> None:
         return
     state = [*model.written, *model.counted]
     random_states = random.getstate(), numpy.random.get_state()
+    later = [_try_call(model, state, random_states, rewinds=False) for _ in range(_CALLS_IN_A_ROW)]
+    first = _try_call(model, state, random_states, rewinds=True)
+    if first is not None and not all(_are_same(each, first) for each in later):
+        raise _depends_on(model, changed)
 
-    def next_outputs(rewinds: bool) -> Arrays | None:
-        random.setstate(random_states[0])
-        numpy.random.set_state(random_states[1])
-        # Other values show whether the first call has kept something of its input.
-        inputs = {name: _other_values(array) for name, array in model.inputs.items()}
-        try:
-            outputs = model(inputs, state, rewinds=rewinds)
-        except Exception:  # The model's own code may raise anything.
-            return None
-        return {name: array for name, array in outputs.items() if not name.startswith(NEXT_STATE)}
 
-    later = [next_outputs(rewinds=False) for _ in range(_CALLS_IN_A_ROW)]
-    first = next_outputs(rewinds=True)
-    if first is None:  # The model refuses such values, so there is nothing to compare.
-        return
-    if not all(each and each.keys() == first.keys() and checking.are_same(each, first) for each in later):
-        raise GuardError(
-            f"{model.call.name} can't be exported: the call changes the script's {', '.join(changed[:_MAX_NAMED])}, "
-            "and the next result depends on that. ONNX would repeat the first call for ever. Make that change before "
-            "the call, or pass the value to the call as an array."
-        )
+def check_set_up(model: ModelFunction) -> list[str]:
+    """Raise GuardError if the script's first call gives another result than the exported one. Return any warnings.
+
+    This repeats the call's set-up, which may damage the model. So it must come after all else.
+    """
+    names = model.call.set_up_names
+    if not names:
+        return []
+    random_states = random.getstate(), numpy.random.get_state()
+    exported = _try_call(model, (), random_states, rewinds=True)
+    model.call.entry_state.restore()
+    first = _try_call(model, (), random_states, rewinds=False)
+    if exported is None or _are_same(first, exported):
+        return []
+    model.call.entry_state.restore()
+    again = _try_call(model, (), (random.getstate(), numpy.random.get_state()), rewinds=False)
+    if first is not None and _are_same(again, first):
+        raise _depends_on(model, names)
+    return [
+        f"WARNING: the first call changes the script's {', '.join(names[:_MAX_NAMED])}, in a set-up that can't be "
+        "repeated. The export computes what the later calls do. Whether the first does the same wasn't checked."
+    ]
+
+
+def _try_call(
+    model: ModelFunction, state: Sequence[StateAttribute], random_states: tuple[Any, Any], *, rewinds: bool
+) -> Arrays | None:
+    """Return the model's outputs for other values than the script's, or None if it refuses those.
+
+    Other values show whether the first call has kept something of its input.
+    """
+    random.setstate(random_states[0])
+    numpy.random.set_state(random_states[1])
+    inputs = {name: _other_values(array) for name, array in model.inputs.items()}
+    try:
+        outputs = model(inputs, state, rewinds=rewinds)
+    except Exception:  # The model's own code may raise anything.
+        return None
+    # An output may be a view of an array that the next call writes to.
+    return {name: array.copy() for name, array in outputs.items() if not name.startswith(NEXT_STATE)}
+
+
+def _are_same(outputs: Arrays | None, expected: Arrays) -> bool:
+    return outputs is not None and outputs.keys() == expected.keys() and checking.are_same(outputs, expected)
+
+
+def _depends_on(model: ModelFunction, names: Sequence[str]) -> GuardError:
+    return GuardError(
+        f"{model.call.name} can't be exported: the call changes the script's {', '.join(names[:_MAX_NAMED])}, "
+        "and the next result depends on that. ONNX would repeat the first call for ever. Make that change before "
+        "the call, or pass the value to the call as an array."
+    )
 
 
 def _other_values(array: numpy.ndarray) -> numpy.ndarray:

@@ -7,9 +7,12 @@
             x = x / 255
         return self.layer(x)
 
-An export begins at the call's first Chainer function, when `first` has already been cleared. To make the script's call
-again, we must set it back. So as a call begins, we note the variables that its code can reach: globals, closures, and
-the items and attributes of what those hold. Arrays are copied, since a first call may scale its weights in place.
+An export begins at the call's first Chainer function, when `first` has already been cleared. So we note the variables
+that a call's code can reach: globals, closures, and the items and attributes of what those hold. Arrays are copied,
+since a first call may scale its weights in place.
+
+The notes may be incomplete. If we set a flag back, but not all that it guards, a set-up would be done twice. So such a
+model is exported as its first function finds it, and only a last check goes back to the call's beginning.
 """
 
 from __future__ import annotations
@@ -29,6 +32,8 @@ from .code_lines import is_model_file
 
 # A container with more items is data. Its items are noted, but not what is inside them.
 _MAX_FOLLOWED_ITEMS = 100
+# Nor are its items noted if it has more than this many, as a vocabulary does.
+_MAX_NOTED_ITEMS = 1000
 # The nearest objects are noted first. Any beyond this many are a dataset's.
 _MAX_OBJECTS = 10_000
 # The nearest arrays are copied, up to this many bytes. The others keep whatever a call does to them.
@@ -49,6 +54,11 @@ class _SavedObject:
         if keys and isinstance(self._owner, (list, set, CellType)):
             return [self._name]
         return [_joined(self._name, key) for key in keys]
+
+    def has_gained_link(self) -> bool:
+        return any(
+            weights.is_link(value) and value is not self.contents.get(key) for key, value in self._read().items()
+        )
 
     def restore(self) -> None:
         owner = self._owner
@@ -129,17 +139,20 @@ class _SavedArray:
 class ScriptState:
     """The script's variables that a frame's code can reach, as they are now. Without a frame there are none."""
 
-    def __init__(self, frame: FrameType | None = None) -> None:
+    def __init__(self, frame: FrameType | None = None, arguments: dict[str, Any] | None = None) -> None:
         self._saved: dict[int, _SavedObject] = {}
         self._arrays: list[_SavedArray] = []
         self._room = _MAX_COPIED
+        self._is_complete = True
+        # Each link, with its number of attributes.
+        self._links: list[tuple[chainer.Link, int]] = []
         self._seen: dict[int, object] = {}
         self._waiting: collections.deque[tuple[str, Any]] = collections.deque()
         # Only those of a module's variables are followed that some code names.
         self._used_names: set[str] = set()
         self._modules: list[dict[str, Any]] = []
-        if frame is not None:
-            self._waiting.extend(frame.f_locals.items())
+        if frame is not None and arguments is not None:
+            self._waiting.extend(arguments.items())
             self._follow_code(frame.f_code, frame.f_globals)
         while self._waiting and len(self._seen) < _MAX_OBJECTS:
             name, value = self._waiting.popleft()
@@ -156,6 +169,18 @@ class ScriptState:
     def changed_names(self) -> list[str]:
         return [name for saved in self._everything() for name in saved.changed_names()]
 
+    def changed_variables(self) -> list[str]:
+        """Return the changed names, without those of the arrays that were written in place."""
+        return [name for saved in self._saved.values() for name in saved.changed_names()]
+
+    def may_restore_in_part(self) -> bool:
+        """Return whether `restore` might set a flag back without all that it guards, or the other way round."""
+        if any(len(vars(link)) != size for link, size in self._links):
+            return True
+        if any(saved.has_gained_link() for saved in self._saved.values()):
+            return True
+        return not self._is_complete and bool(self.changed_variables())
+
     def restore(self) -> None:
         for saved in self._everything():
             saved.restore()
@@ -167,6 +192,8 @@ class ScriptState:
         if type(array) is numpy.ndarray and array.flags.writeable and array.nbytes <= self._room:
             self._room -= array.nbytes
             self._arrays.append(_SavedArray(name, array, parameter))
+        elif array is not None:
+            self._is_complete = False
 
     def _save(self, name: str, owner: object) -> _SavedObject:
         if id(owner) not in self._saved:
@@ -183,6 +210,10 @@ class ScriptState:
             self._save_array(name, value)
         elif issubclass(kind, chainer.Parameter):
             self._save_array(name, value.array, value)
+        elif kind is chainer.Variable:
+            self._waiting.append((name, value.array))
+        elif hasattr(kind, "__next__") and not _is_scripts_class(kind):  # An iterator or a file can't be set back.
+            self._is_complete = False
         elif kind is property:
             self._waiting.append((name, value.fget))
         elif kind is ModuleType:
@@ -190,12 +221,18 @@ class ScriptState:
                 self._follow_module(vars(value))
         elif weights.is_link(value):
             # `SavedLink` puts back a link's attributes, and the containers in them.
+            self._links.append((value, len(vars(value))))
             self._waiting.append((kind.__name__, kind))
-            self._follow_items(name, nesting.leaves(vars(value)), is_data=False)
+            attributes = {key: each for key, each in vars(value).items() if not _lists_parts(key, each)}
+            self._follow_items(name, nesting.leaves(attributes), is_data=False)
         elif issubclass(kind, tuple):
-            self._follow_items(name, dict(enumerate(value)), len(value) > _MAX_FOLLOWED_ITEMS)
+            if len(value) <= _MAX_FOLLOWED_ITEMS:
+                self._follow_items(name, dict(enumerate(value)), is_data=False)
         elif issubclass(kind, (dict, list, set)):
-            self._follow_items(name, self._save(name, value).contents, len(value) > _MAX_FOLLOWED_ITEMS)
+            if len(value) <= _MAX_NOTED_ITEMS:
+                self._follow_items(name, self._save(name, value).contents, len(value) > _MAX_FOLLOWED_ITEMS)
+            else:
+                self._is_complete = False
         elif kind is CellType:
             self._waiting.extend((name, each) for each in self._save(name, value).contents.values())
         elif issubclass(kind, type):
@@ -235,6 +272,11 @@ class ScriptState:
         self._save("", variables)
         self._modules.append(variables)
         self._waiting.extend((name, variables[name]) for name in sorted(self._used_names & variables.keys()))
+
+
+def _lists_parts(attribute: str, value: object) -> bool:
+    """Return whether a link keeps the names of its parts in this attribute. A call may add parts for good."""
+    return attribute in ("_children", "_params", "_persistent") and isinstance(value, set)
 
 
 def _names_in(code: CodeType) -> Iterator[str]:

@@ -368,6 +368,7 @@ def test_a_record_of_the_best_value_is_harmless_unless_the_call_reads_it(path):
 
 is_first = True
 notes = {}
+scales = iter([2])
 
 
 def first_time(seen=[]):  # noqa: B006
@@ -415,6 +416,22 @@ class Stepping(chainer.Chain):
             self.layer.W.array *= 2
             self.table = np.float32([1, 2, 3])
         return self.layer(x * self.table)
+
+    def reads_its_scale_once(self, x):
+        if "scale" not in notes:
+            notes["scale"] = next(scales)
+        return self.layer(x * notes["scale"])
+
+    def adds_a_layer(self, x):
+        if "layer" not in notes:
+            notes["layer"] = L.Scale(W_shape=3)
+            self.layer.W.array *= 2
+        return self.layer(notes["layer"](x))
+
+    def asks_beside_an_iterator(self, x):
+        factor = 1 if "asked" in notes or not scales else 2
+        notes["asked"] = True
+        return self.layer(x * factor)
 
     def keeps_a_table(self, x):
         if not hasattr(self, "table"):
@@ -464,7 +481,12 @@ def test_a_first_call_flag_without_a_state_is_refused_and_a_kept_table_is_no_sta
 
 @pytest.mark.parametrize(
     ("method", "name"),
-    [("asks_a_global", "is_first"), ("asks_its_class", "Stepping.is_new"), ("asks_a_helper", "first_time")],
+    [
+        ("asks_a_global", "is_first"),
+        ("asks_its_class", "Stepping.is_new"),
+        ("asks_a_helper", "first_time"),
+        ("asks_beside_an_iterator", "notes.asked"),
+    ],
 )
 def test_a_first_call_flag_outside_the_links_is_refused(path, method, name):
     with pytest.raises(GuardError, match=f"changes the script's {name}"):
@@ -476,6 +498,15 @@ def test_a_set_up_behind_a_global_flag_is_done_in_each_of_our_calls(path):
     weights = model.layer.W.array.copy()
     export_as_it_is_called(model.sets_itself_up, path, floats(2, 3))
     assert_close(run(path, x=floats(5, 3))["output"], floats(5, 3) * np.float32([2, 4, 6]) @ weights.T)
+
+
+@pytest.mark.parametrize("method", ["reads_its_scale_once", "adds_a_layer"])
+def test_a_set_up_that_cannot_be_undone_is_done_once(path, method):
+    model = Stepping()
+    weights = model.layer.W.array.copy()
+    said = export_as_it_is_called(getattr(model, method), path, floats(2, 3))
+    assert_close(run(path, x=floats(5, 3))["output"], 2 * floats(5, 3) @ weights.T)
+    assert ("set-up that can't be repeated" in said) == (method == "reads_its_scale_once")
 
 
 def only_logs_a_float(x, train=False):
