@@ -87,6 +87,8 @@ class _Follower(ast.NodeTransformer):
                     test.args = [self._call(gpu_numpy.module_on_gpu, side, at=test) for side in test.args]
                 elif isinstance(test, ast.Call) and _asks_for_kind_of_array(test):
                     test.func = self._call(gpu_numpy.isinstance_on_gpu, at=test).func
+                elif isinstance(test, ast.Call) and _is_builtin(test, "type") and _names_ndarray(node.test):
+                    test.func = self._call(gpu_numpy.type_on_gpu, at=test).func
                 elif isinstance(test, ast.Attribute) and test.attr in ("ndarray", "__name__"):
                     test.value = self._call(gpu_numpy.module_on_gpu, test.value, at=test)
         return self.generic_visit(node)
@@ -191,5 +193,13 @@ def _is_our_helper(function: ast.expr) -> bool:
 
 
 def _asks_for_kind_of_array(test: ast.Call) -> bool:
-    is_isinstance = isinstance(test.func, ast.Name) and test.func.id == "isinstance"
-    return is_isinstance and len(test.args) == 2 and names.last_name(test.args[1]) == "ndarray"
+    return _is_builtin(test, "isinstance") and len(test.args) == 2 and _names_ndarray(test.args[1])
+
+
+def _is_builtin(test: ast.Call, name: str) -> bool:
+    return isinstance(test.func, ast.Name) and test.func.id == name
+
+
+def _names_ndarray(expression: ast.expr) -> bool:
+    parts = (part for part in ast.walk(expression) if isinstance(part, (ast.Attribute, ast.Name)))
+    return any(names.last_name(part) == "ndarray" for part in parts)

@@ -15,7 +15,7 @@ from __future__ import annotations
 import functools
 import sys
 from types import ModuleType
-from typing import Any, Callable
+from typing import Any, Callable, cast
 
 import numpy
 
@@ -87,11 +87,19 @@ def module_on_gpu(value: object) -> object:
     return cupy.cupy if value is _XP else value
 
 
-def isinstance_on_gpu(value: object, kind: type) -> bool:
-    """Answer as a GPU's machine would, where `kind` is NumPy's `ndarray` or CuPy's."""
+def isinstance_on_gpu(value: object, kind: type | tuple[type, ...]) -> bool:
+    """Answer as a GPU's machine would, where `kind` is NumPy's `ndarray`, CuPy's, or a tuple with one of them."""
     if residence.is_on_gpu(value):
-        return kind is not numpy.ndarray
+        kinds = kind if isinstance(kind, tuple) else (kind,)
+        return any(each is not numpy.ndarray and each.__name__ in ("ndarray", "_GpuArray") for each in kinds)
     return isinstance(value, kind)
+
+
+def type_on_gpu(value: object) -> type:
+    """Return the class that a value has on a GPU's machine."""
+    if residence.is_on_gpu(value):
+        return cast(type, cupy.cupy.ndarray)
+    return type(value)
 
 
 def module_of(owner: Any) -> Any:

@@ -135,7 +135,12 @@ def in_a_loop(xp, array):
             continue
         sent.append(xp.asarray(each))
     return sent[0]
-for send in (returns_early, by_name, by_class_of, in_a_loop):
+def by_type(xp, array):
+    return array if type(array) is xp.ndarray else xp.array(array)
+def by_classes(array):
+    return array if isinstance(array, (np.ndarray, list)) else array.get()
+assert by_type(lazy.xp, a) is a and by_classes(a) is not a and by_classes(batch) is batch
+for send in (returns_early, by_name, by_class_of, in_a_loop, by_type):
     assert not np.shares_memory(send(lazy.xp, batch), batch) and send(np, batch) is batch, send
 def avoids_its_kernel(xp, array):
     if xp is np:
