@@ -74,6 +74,10 @@ class JobFiles(NamedTuple):
     uses: FileUses
     began: float
     """When the job's run began."""
+    temporary: list[str]
+    """The names of the files that the script removes when it is done with them."""
+    hidden: list[str]
+    """The hidden names that are listed too, as `.old` is for `mv result .old`."""
 
 
 def note_files(job: Path, script: Path) -> None:
@@ -82,7 +86,8 @@ def note_files(job: Path, script: Path) -> None:
     A Python job's restart puts its own files right. Only those that its shell scripts write are listed.
     """
     uses = shell_files.file_uses(script)
-    folders, files = _list_tree(os.getcwd()) if is_shell_script(script) else ([], {})
+    temporary, hidden = rescue.names_in(script)
+    folders, files = _list_tree(os.getcwd(), hidden) if is_shell_script(script) else ([], {})
     named = [path for pattern in uses.appended + uses.edited for path in glob.glob(pattern) if os.path.isfile(path)]
     files.update(_list(map(os.path.realpath, named)))
     if not files:
@@ -94,7 +99,7 @@ def note_files(job: Path, script: Path) -> None:
         if files[path].changed >= began and files[path].size <= room:
             room -= files[path].size
             files[path] = files[path]._replace(digest=_digest(path, files[path].size))
-    _write(job, ".files", JobFiles(folders, files, sorted(open_paths & files.keys()), uses, began))
+    _write(job, ".files", JobFiles(folders, files, sorted(open_paths & files.keys()), uses, began, temporary, hidden))
     if is_shell_script(script) and not Products(job).kept_copies():  # Else earlier files have yet to be handed over.
         Products(job).keep_files(_written_or_moved(folders, files, began) - open_paths)
 
@@ -108,7 +113,7 @@ def compare(child: Path) -> None:
     before = _read_listing(job)
     if before is None or children.count(job, ".compared") > 1:
         return
-    now = _list([*before.files, *(path for folder in before.folders for path in _paths_in(folder))])
+    now = _list([*before.files, *(path for folder in before.folders for path in _paths_in(folder, before.hidden))])
     launched = max(_launches(child), default=0)
     changes = dict.fromkeys(now.keys() - before.files.keys(), "made")
     for path, old in before.files.items():
@@ -162,19 +167,22 @@ def report(job: Path) -> None:
         )
 
 
-def rescue_destroyed(job: Path) -> str | None:
+def rescue_destroyed(job: Path, has_finished: bool) -> str | None:
     """Give the user the earlier files that a shell script has destroyed. Return what to say if some are lost."""
-    destroyed = rescue.destroyed(job, lambda: _list_tree(os.getcwd())[1])
+    before = _read_listing(job) if Products(job).kept_copies() else None
+    destroyed = rescue.destroyed(job, lambda: _list_tree(os.getcwd(), before.hidden if before else [])[1])
+    # A script that has failed may still need its temporary files.
+    needed = {product for product in destroyed if not (has_finished and _is_temporary(product.path, before))}
     kept = {product: copy for product, copy in destroyed.items() if product.is_held_by(copy)}
-    lost = sorted(shown(product.path) for product in destroyed.keys() - kept.keys())
+    lost = sorted(shown(product.path) for product in needed - kept.keys())
     if kept:
         try:
             folder = rescue.hand_over(job, kept)
         except OSError as error:
             return f"files that it has replaced can't be moved out of {shown(RunPaths(job).products)}: {error}"
-        before = _read_listing(job)
         notes = before.uses.notes if before else []
-        if names := sorted(shown(product.path) for product in kept if not _is_new_note(product.path, notes)):
+        paths = [product.path for product in kept if product in needed]
+        if names := sorted(shown(path) for path in paths if not _is_new_note(path, notes)):
             journal.say(
                 f"the script ran again, and has removed or replaced {_listed(names)}. "
                 f"The earlier files are in {shown(folder)}."
@@ -185,6 +193,11 @@ def rescue_destroyed(job: Path) -> str | None:
     loss = f"its shell commands ran again, and removed or cut {_listed(lost)}, of which no copy could be kept"
     retracing.report(f"{loss}.")
     return loss
+
+
+def _is_temporary(path: str, before: JobFiles | None) -> bool:
+    """Return whether the script has removed a file that it removes in every run."""
+    return before is not None and os.path.basename(path) in before.temporary and not os.path.exists(path)
 
 
 def _is_new_note(path: str, notes: list[str]) -> bool:
@@ -276,27 +289,28 @@ def _launches(directory: Path) -> list[float]:
     return [event["time"] for event in events if event["event"] == "launch" and event.get("time")]
 
 
-def _list_tree(top: str) -> tuple[list[str], dict[str, ListedFile]]:
+def _list_tree(top: str, hidden: list[str]) -> tuple[list[str], dict[str, ListedFile]]:
     folders = []
     files: dict[str, ListedFile] = {}
     waiting = collections.deque([top])
     while waiting and len(files) < _MAX_LISTED:
         folder = waiting.popleft()
         if not RunPaths(Path(folder)).record.exists():  # Else it is a run directory.
-            found = _list(_paths_in(folder))
+            found = _list(_paths_in(folder, hidden))
             folders.append(folder)
             files.update(found)
             waiting.extend(path for path, file in found.items() if not file.changed and not os.path.islink(path))
     return folders, files
 
 
-def _paths_in(folder: str) -> list[str]:
-    """Return what a folder holds, other than hidden files and Python's caches."""
+def _paths_in(folder: str, hidden: list[str]) -> list[str]:
+    """Return what a folder holds, other than Python's caches and the hidden files that aren't named in `hidden`."""
     try:
         names = os.listdir(folder)
     except OSError:  # It has been removed, or is another user's.
         return []
-    return [os.path.join(folder, name) for name in names if not name.startswith(".") and name != "__pycache__"]
+    visible = [name for name in names if name in hidden or not name.startswith(".")]
+    return [os.path.join(folder, name) for name in visible if name != "__pycache__"]
 
 
 def _list(paths: Iterable[str]) -> dict[str, ListedFile]:
@@ -313,9 +327,9 @@ def _list(paths: Iterable[str]) -> dict[str, ListedFile]:
 
 def _read_listing(job: Path) -> JobFiles | None:
     if found := _read(job, ".files"):
-        folders, files, others, uses, began = found
+        folders, files, others, uses, *rest = found
         listed = {path: ListedFile(*file) for path, file in files.items()}
-        return JobFiles(folders, listed, others, FileUses(*uses), began)
+        return JobFiles(folders, listed, others, FileUses(*uses), *rest)
     return None
 
 

@@ -21,9 +21,32 @@ from typing import Callable, Iterable
 
 from ...core.rundir import children
 from ...core.rundir.paths import RunPaths
+from ...core.source import shell_loops
+from ...core.source.shell import is_shell_script
 from ...core.system.files import read_from, remove, replacing
 from ..replay.ending import childrens_paths, made_paths
 from .products import Product, Products, begins_with
+
+
+def names_in(script: Path) -> tuple[list[str], list[str]]:
+    """Return the names of a script's temporary files, and the hidden names that it moves files to.
+
+    A file is temporary if the script uses it, and last names it to `rm`. An undisturbed job wouldn't leave it either.
+    """
+    is_last_removed: dict[str, bool] = {}
+    hidden: set[str] = set()
+    scripts = filter(is_shell_script, shell_loops.scripts_of_job(script)) if os.path.isfile(script) else []
+    for command in (command for each in scripts for command in shell_loops.commands_in(each)):
+        program = command.words[:1]
+        words = [*command.words[1:], *(target for _, target in command.redirections)]
+        for name in {os.path.basename(word.rstrip("/")) for word in words}:
+            if program != ["rm"]:
+                is_last_removed[name] = False
+            elif name in is_last_removed:
+                is_last_removed[name] = True
+        if program == ["mv"]:
+            hidden.update(part for part in command.words[-1].split("/") if part.startswith("."))
+    return [name for name, is_removed in is_last_removed.items() if is_removed], sorted(hidden)
 
 
 def release_intact(job: Path, paths: Iterable[str]) -> None:

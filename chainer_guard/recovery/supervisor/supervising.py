@@ -180,7 +180,7 @@ class Supervisor:
 
     def _start(self, changes: dict[str, str]) -> int:
         self._rehearses = self._is_rehearsing()
-        self._rescue_files()  # The last command may have been killed before it could.
+        self._rescue_files(has_finished=False)  # The last command may have been killed before it could.
         self._family.begin()
         if children.directories(self._run.directory) or (self._is_shell_script and self._run.is_continued):
             leftovers.note_files(self._run.directory, Path(self._options.words[0]))
@@ -230,12 +230,12 @@ class Supervisor:
         self._end_leftovers(ended)
         records.note_death(self._run.directory)
         leftovers.report(self._run.directory)
-        self._rescue_files()
+        self._rescue_files(has_finished=ended.status == 0 and not self._family.unfinished())
         return ended
 
-    def _rescue_files(self) -> None:
+    def _rescue_files(self, *, has_finished: bool) -> None:
         if self._is_shell_script:
-            self._loss = leftovers.rescue_destroyed(self._run.directory) or self._loss
+            self._loss = leftovers.rescue_destroyed(self._run.directory, has_finished) or self._loss
 
     def _is_rehearsing(self) -> bool:
         return self._options.rehearse and not self._summary.catch_up().counts["rehearsal"]

@@ -197,11 +197,11 @@ def test_a_job_that_comes_back_with_other_files_is_not_called_exact(folder):
 
 
 DESTROYING = """
-rm -rf backup scores; mv old backup; mkdir old scores
+rm -rf .backup scores; mv old .backup; mkdir old scores; echo $$ > busy
 [ -e done ] || { echo 0.9 > scores/first; touch done; }
 echo same > remade; [ -e scratch ] || echo 1 > scratch
 python member.py a
-[ -e go ] && rm scratch
+[ -e go ] && rm scratch busy
 """
 
 
@@ -213,8 +213,9 @@ def test_what_a_job_destroys_by_running_again_is_kept(folder):
     folder.write("job.sh", DESTROYING)
     folder.run("job.sh", check=False)
     folder.go()
-    assert "has removed or replaced backup/deep/model, scores/first. The earlier" in folder.run("job.sh").stderr
+    assert "has removed or replaced .backup/deep/model, scores/first. The earlier" in folder.run("job.sh").stderr
     kept = folder.runs[0] / "replaced-1"
+    (kept / "busy").unlink()  # A temporary file is kept without a message.
     assert [path.read_text() for path in sorted(kept.rglob("*")) if path.is_file()] == [precious, "0.9\n"]
     assert not RunPaths(folder.runs[0]).products.exists()
 
