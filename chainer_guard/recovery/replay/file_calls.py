@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import abc
 import functools
-import io
 import os
 import posix
 import sys
@@ -24,7 +23,7 @@ from .history import How
 from .interception import intercept, intercept_os, lock
 from .listings import Listing, StagedEntry
 from .locations import absolute, forget_links, is_folder, path_of_descriptor, status_of
-from .open_files import Unbuffered
+from .open_files import STOCK_FILE_IO, Unbuffered
 from .script_files import STREAM_MODULES, Opening, ScriptFiles
 from .stdin import StandardInput
 from .workers import WorkerReporter
@@ -33,7 +32,6 @@ _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _FLAGS_OF_MODE = {"w": os.O_CREAT | os.O_TRUNC, "a": os.O_CREAT | os.O_APPEND, "x": os.O_CREAT | os.O_EXCL}
 _OPEN_PARAMETERS = ("buffering", "encoding", "errors", "newline", "closefd", "opener")
 _STANDARD_INPUT = frozenset({"/dev/stdin", "/dev/fd/0", "/proc/self/fd/0"})
-_STOCK_FILE_IO = io.FileIO
 _HIDDEN = (HOME.name, os.fsencode(HOME.name))
 
 
@@ -155,7 +153,7 @@ class _LikeStockFileIO(abc.ABCMeta):
 
     def _stands_for(cls) -> type:
         """Return the real `FileIO` for our class. A subclass of the script's stands only for itself."""
-        return _STOCK_FILE_IO if cls.__base__ is Unbuffered else cls
+        return STOCK_FILE_IO if cls.__base__ is Unbuffered else cls
 
 
 def _followed_file_io(files: ScriptFiles) -> type:

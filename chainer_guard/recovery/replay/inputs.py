@@ -7,6 +7,7 @@ recorded only once the script has put them in a file's name, where anyone can re
 from __future__ import annotations
 
 import collections
+import os
 import sys
 from types import FrameType
 from typing import Any, Callable, Iterator, TypeVar
@@ -16,12 +17,18 @@ from ...core.rundir import events
 from ...core.rundir.supervision import Supervision
 from . import interception
 from .ledger import Ledger
+from .locations import is_file
 
 # How many results of one call in the source are recorded in one set-up. A call that runs more often is polling.
 MAX_RECORDED_CALLS = 10_000
 # A shorter token might be in a path by chance.
 _MIN_TOKEN_LENGTH = 4
+# A longer one fits in no file's name.
+_MAX_TOKEN_LENGTH = 255
 _MAX_PENDING_TOKENS = 16
+# A file's contents are longer than its path, so a token must be longer not to be in them by chance.
+_MIN_LENGTH_IN_CONTENTS = 8
+_MAX_SEARCHED_BYTES = 1 << 16
 
 Value = TypeVar("Value")
 
@@ -79,6 +86,15 @@ class Inputs:
                 self._tokens.remove((call, token))
                 self._ledger.add("input", *call, token)
 
+    def has_new_token(self, file: str) -> bool:
+        """Return whether the beginning of a file holds a token that this start has drawn, and no other start had."""
+        tokens = [token for _, token in self._tokens.copy() if len(token) >= _MIN_LENGTH_IN_CONTENTS]
+        if not tokens or not is_file(file) or not os.access(file, os.R_OK):
+            return False
+        with open(file, "rb") as opened:
+            contents = opened.read(_MAX_SEARCHED_BYTES)
+        return any(token.encode() in contents or token in contents.hex() for token in tokens)
+
     def _count(self, kind: str, caller: FrameType | None) -> tuple[tuple[str, int, int], int]:
         """Return what a call is known by, and how often it has now asked."""
         with interception.lock:
@@ -103,7 +119,7 @@ def install(inputs: Inputs) -> None:
 
     def new_token(stock: Stock, /, *arguments: Any, **options: Any) -> Any:
         token = stock(*arguments, **options)
-        if not inputs.is_in_set_up:
+        if not inputs.is_in_set_up or len(token) > _MAX_TOKEN_LENGTH:
             return token
         caller = interception.direct_caller()
         if not interception.is_scripts(caller):

@@ -19,6 +19,7 @@ from .history import MAX_COPIED_IN_PLACE, FileHistory, How
 from .locations import status_of
 from .workers import Workers
 
+STOCK_FILE_IO = io.FileIO
 STREAM_SUFFIXES = (".bz2", ".gz", ".npz", ".pdf", ".tar", ".tgz", ".wav", ".xz", ".zip")
 
 
@@ -30,6 +31,8 @@ class OpenFile:
     descriptor: int
     file: weakref.ref[IO[Any]] | None = None
     """None if the script has only the descriptor."""
+    wrappers: tuple[weakref.ref[IO[Any]], ...] = ()
+    """What the script has put around an unbuffered file, from the outside in. It may take them off with `detach`."""
     inode: int = 0
     appends: bool = False
     is_stream: bool = False
@@ -59,18 +62,23 @@ class OpenFile:
         return self.synced_at == status.st_mtime_ns
 
     def python_file(self) -> IO[Any] | None:
-        """Return its file object, unless that is closed or gone."""
+        """Return its outermost file object, unless that is closed or gone."""
+        for reference in self.wrappers:
+            wrapper = if_open(reference)
+            if wrapper is not None:
+                return wrapper
         return if_open(self.file)
 
     def follow_wrappers(self) -> None:
         """Find the buffers that the script has put around an unbuffered file, since they hold its newest rows."""
-        file: Any = self.python_file()
+        file: Any = if_open(self.file)
         if not isinstance(file, Unbuffered) or not file.may_be_wrapped:
             return
         file.may_be_wrapped = False
+        self.wrappers = ()
         for kinds in ((io.BufferedWriter, io.BufferedRandom), (io.TextIOWrapper,)):
             file = next((each for each in gc.get_referrers(file) if issubclass(type(each), kinds)), file)
-        self.file = weakref.ref(file)
+            self.wrappers = (weakref.ref(file), *self.wrappers)
 
     def has_descriptor(self) -> bool:
         if self.file is not None:
@@ -98,7 +106,10 @@ class OpenFile:
 
 
 class Unbuffered(io.FileIO):
-    """The file that `buffering=0` gives. A function in its attributes couldn't keep it alive during a `write`."""
+    """The file that `buffering=0` gives. A function in its attributes couldn't keep it alive during a `write`.
+
+    Its methods also accept a real `FileIO`, since the script reaches them as `io.FileIO.write(file, data)`.
+    """
 
     before_write: Callable[[Any], None] | None = None
     may_be_wrapped = False
@@ -106,12 +117,13 @@ class Unbuffered(io.FileIO):
     def writable(self) -> bool:
         """A buffer or a `TextIOWrapper` asks this as it is put around the file."""
         self.may_be_wrapped = True
-        return super().writable()
+        return STOCK_FILE_IO.writable(self)
 
     def write(self, data: Any) -> int:
-        if self.before_write is not None and not self.closed:
-            self.before_write(data)
-        return super().write(data)
+        before_write = getattr(self, "before_write", None)
+        if before_write is not None and not self.closed:
+            before_write(data)
+        return STOCK_FILE_IO.write(self, data)
 
 
 class OpenFiles:

@@ -371,6 +371,7 @@ class Restart(outputs.Tracker):
             adopted |= self._rewritten_by_an_edit(beginning.number if beginning else 0)
             if beginning is not None:
                 self._warn_of_other_names()
+            self._warn_of_other_tokens(adopted)
             arrival.undo(moment.number, ())
         else:
             self._changed_off_the_record = self.history.new_moment()
@@ -386,6 +387,18 @@ class Restart(outputs.Tracker):
                 "the process id, random bytes, the machine or other runs' files. The run's results may now be in two "
                 "places.",
             )
+
+    def _warn_of_other_tokens(self, adopted: set[str]) -> None:
+        """Name the files that keep the first start's key or random id, while the script now holds another."""
+        assert self.stage is not None
+        for path, draft in self.stage.changed.items():
+            if path not in adopted and draft and self.stage.is_draft(draft) and self.inputs.has_new_token(draft):
+                events.inexact(
+                    "files",
+                    f"WARNING: the set-up writes random bytes to {shown(path)}. The file keeps those of the first "
+                    "start, but the restart has drawn others, since the guard stores no keys. If the script goes on "
+                    "using them, have it read them from that file once it exists.",
+                )
 
     def _check_unrecorded_drafts(self) -> None:
         """Call this before new drafts become real. In an earlier release's run, they may only seem to be new."""

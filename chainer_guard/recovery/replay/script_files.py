@@ -323,6 +323,7 @@ class ScriptFiles:
         """Remember what another thread or a worker reads."""
         if interception.is_in_worker or self.is_in_background():
             self._read_in_background.append(file)
+            self._found_in_background = None  # It was after the contents, as a cache of samples is, and isn't counting.
 
     def note_listed_in_background(self, folder: object) -> None:
         """Remember a folder that the script's own code lists there. Chainer lists one only to remove old snapshots."""

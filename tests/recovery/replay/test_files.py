@@ -243,6 +243,8 @@ with open("kept", "rb") as file, Raw("kept") as raw:
     assert isinstance(file.raw, io.FileIO) and isinstance(raw, io.FileIO) and not isinstance(file.raw, Raw)
     assert isinstance(raw, io.RawIOBase) and raw.name == "kept" and pickle.loads(pickle.dumps(io.FileIO)) is io.FileIO
 assert pickle.loads(pickle.dumps([open, os.stat])) == [open, os.stat] and os.stat in os.supports_fd
+with open("kept", "wb") as file:
+    assert io.FileIO.writable(file.raw) and io.FileIO.write(file.raw, b"row") == 3
 open("dropped", "w").write("text")
 open("unbuffered", "wb", 0).write(b"bytes")
 assert pathlib.Path("dropped").read_text() + pathlib.Path("unbuffered").read_text() == "textbytes"

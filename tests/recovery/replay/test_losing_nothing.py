@@ -570,11 +570,17 @@ with open("toggled") as file:
     if len(mishaps.fired()) == 2:
         os.fchmod(file.fileno(), 0o777)
 wrapped = io.TextIOWrapper(io.BufferedWriter(io.FileIO("wrapped", "a")))
+detached = io.FileIO("detached", "w")
+heading = io.TextIOWrapper(detached)
+heading.write("rows ")
+os.system("true")
+heading.detach()
 
 def after_step(model, step):
     with io.FileIO(f"{out}/rows", "a") as file:
         file.write(b"%d" % step)
     wrapped.write(str(step))
+    detached.write(b"%d" % step)
     for name in ("toggled", out):
         mishaps.note(".modes", oct(os.stat(name).st_mode))
         os.chmod(name, os.stat(name).st_mode & 0o770 | step + 1)
@@ -594,6 +600,7 @@ def test_less_usual_ways_to_name_and_change_files_are_exact(folder):
     assert len(folder.fired) == 2 and not folder.events("inexact") + folder.events("warning")
     (rows,) = folder.path.glob("out-*/rows")
     assert rows.read_text() == folder.text("wrapped") == "012345" and folder.text("commands") == "once\n"
+    assert folder.text("detached") == "rows 012345"
     assert len(set(folder.text("keys").split())) == 3
     assert result.stdout.split() == ["0o100640"] * 2
     modes = folder.text(".modes").split()
@@ -606,8 +613,10 @@ import ctypes, threading
 
 libc = ctypes.CDLL(None)
 os.mkdir(f"process-{os.getpid()}")
-for name in ("listed", "tried", "plain"):
+for name in ("listed", "tried", "plain", "samples"):
     os.mkdir(name)
+with open("key", "wb") as file:
+    file.write(os.urandom(16))
 
 def save(step):
     number = 0
@@ -615,6 +624,10 @@ def save(step):
         number += 1
     for name in (f"listed/{len(os.listdir('listed'))}", f"tried/{number}", f"plain/{step}"):
         open(name, "w").close()
+    for name in ("samples/0", f"samples/{step}"):
+        if not os.path.exists(name):
+            open(name, "w").close()
+        open(name).close()
 
 def after_step(model, step):
     if step >= 2:
@@ -638,7 +651,8 @@ def test_numbering_threads_and_appends_by_ctypes_are_named(folder):
     told = " ".join(event["message"] for event in folder.events("inexact"))
     assert folder.fired and "rows has changed since the saved step, perhaps through ctypes" in told
     assert "listed/1" in told and "tried/1" in told and "the restart has made process-" in told
-    assert "plain" not in told and "theirs" not in told
+    assert "writes random bytes to key" in told
+    assert "plain" not in told and "samples" not in told and "theirs" not in told
 
 
 BY_OTHER_ROUTES = """
