@@ -63,6 +63,7 @@ class Caches:
         """The caches that this restart has used since it last came to a recorded training, by the call that asked."""
         self._may_have_built = False
         """Whether the set-up has made something that it had looked for, since the last training."""
+        self._last_missed: str | None = None
         self._began = time.monotonic()
         self._ledger = ledger
         self._questions: collections.Counter[int] = collections.Counter()
@@ -71,12 +72,19 @@ class Caches:
         self._generators_after = dict(ledger.rows_of("drawn"))
 
     def note_miss(self, path: str, site: int, set_up: int) -> None:
+        self._last_missed = path
         if path not in self.misses or self.misses[path].set_up != set_up:
             self._questions[site] += 1
             generators = None
             if self._questions[site] <= _MAX_GENERATOR_CHECKS:
                 generators = _digest(_generator_states())
             self.misses[path] = Miss(site, time.time(), set_up, generators)
+
+    def note_random_bytes(self) -> None:
+        """Note that the file which was missed last may be getting a key. No restart could build the same one again."""
+        if self._last_missed is not None:
+            self._ledger.add_later("random", self._last_missed)
+            self._last_missed = None
 
     def note_made(self, path: str, set_up: int | None) -> None:
         """Note that a path is being made. `set_up` is None during a training."""
@@ -114,9 +122,11 @@ class Caches:
                 finished = max(status.st_mtime for status in map(status_of, paths) if status is not None)
                 seconds[miss.site] += max(finished - miss.time, 0)
         shown = set()
+        keys = {path for (path,) in self._ledger.rows_of("random") if is_file(path)}
         for path, (miss, paths) in candidates.items():
             is_checked = miss.set_up < len(boundaries)
-            if seconds[miss.site] >= (_WORTH_KEEPING_SECONDS if is_checked else _WORTH_KEEPING_UNCHECKED_SECONDS):
+            is_slow = seconds[miss.site] >= (_WORTH_KEEPING_SECONDS if is_checked else _WORTH_KEEPING_UNCHECKED_SECONDS)
+            if is_slow or (is_checked and path in keys):
                 self._shown[path] = miss
                 shown.update(paths)
         return shown

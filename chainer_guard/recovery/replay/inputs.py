@@ -16,6 +16,7 @@ from ...core.patches import Patch, Stock
 from ...core.rundir import events
 from ...core.rundir.supervision import Supervision
 from . import interception
+from .caches import Caches
 from .ledger import Ledger
 from .locations import is_file
 
@@ -103,7 +104,7 @@ class Inputs:
             return call, self._counts[call]
 
 
-def install(inputs: Inputs) -> None:
+def install(inputs: Inputs, caches: Caches) -> None:
     def temporary_names(stock: Stock) -> Iterator[str]:
         names = stock()
         caller = interception.responsible(sys._getframe(1))
@@ -124,6 +125,8 @@ def install(inputs: Inputs) -> None:
         caller = interception.direct_caller()
         if not interception.is_scripts(caller):
             return token
+        with interception.lock:
+            caches.note_random_bytes()
         if isinstance(token, bytes):
             return bytes.fromhex(inputs.repeat_if_public(caller, token.hex()))
         return inputs.repeat_if_public(caller, token)

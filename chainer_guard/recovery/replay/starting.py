@@ -35,7 +35,7 @@ def install(paths: RunPaths, supervision: Supervision, seeds: EntropySource, com
     files = ScriptFiles(restart, str(supervision.directory), shared_folders())
     restart.stdin.note_command(command)
     clock.install(restart.clock)
-    inputs.install(restart.inputs)
+    inputs.install(restart.inputs, restart.caches)
     stdin.install(restart.stdin, restart.inputs)
     forks.Forks(files).install()  # Before `commands`, whose functions have to be the ones that the script calls.
     commands.install(restart.commands)

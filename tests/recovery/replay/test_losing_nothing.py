@@ -565,6 +565,10 @@ os.mkdir(out)
 mishaps.note("keys", secrets.token_hex())
 mishaps.strike("prepared")
 library.prepare()
+if not os.path.exists("key"):
+    with open("key", "w") as file:
+        file.write(secrets.token_hex())
+mishaps.note("read keys", open("key").read())
 with open("toggled") as file:
     print(oct(os.stat("toggled").st_mode))
     if len(mishaps.fired()) == 2:
@@ -600,6 +604,7 @@ def test_less_usual_ways_to_name_and_change_files_are_exact(folder):
     assert len(folder.fired) == 2 and not folder.events("inexact") + folder.events("warning")
     (rows,) = folder.path.glob("out-*/rows")
     assert rows.read_text() == folder.text("wrapped") == "012345" and folder.text("commands") == "once\n"
+    assert folder.text("read keys").split() == [folder.text("key")] * 2
     assert folder.text("detached") == "rows 012345"
     assert len(set(folder.text("keys").split())) == 3
     assert result.stdout.split() == ["0o100640"] * 2
