@@ -12,7 +12,7 @@ import pytest
     [
         "nested iterator wrapped_iterator shards growing",
         "methods generator expression warm_up late_episodes",
-        "truncated adversarial uncleared much_evaluated",
+        "truncated adversarial uncleared much_evaluated summed_in_place",
         "folds another_optimizer two_in_an_epoch hooked",
     ],
 )

@@ -16,6 +16,7 @@ import argparse
 import collections.abc
 import contextlib
 import re
+import weakref
 from types import CodeType, FrameType, FunctionType, SimpleNamespace
 from typing import Any, Iterable, Iterator, Mapping, Tuple
 
@@ -51,7 +52,10 @@ class FirstValues:
         self._values: dict[Route, Any] = {}
         self._rows = {name: _rows_of(value) for name, value in _variables_of(frame).items() if value is not None}
         """Has every variable that the set-up has given a value, with its length if it is a pandas table."""
+        self._arrays: dict[Route, weakref.ref[numpy.ndarray]] = {}
         for route, value in _reachable(_variables_of(frame), None):
+            if type(value) is numpy.ndarray:
+                self._arrays[route] = weakref.ref(value)
             is_data = type(value) in (list, tuple) and len(value) > _MAX_ITEMS
             self._values[route] = _NOT_PLAIN if is_data else _plain_copy(value)
 
@@ -63,7 +67,7 @@ class FirstValues:
         return self._names[key]
 
     def changed(self, frame: FrameType, names: set[str]) -> list[list[Any]]:
-        """Return the route and a copy of each value of these names that has changed."""
+        """Return each changed value of these names: its route, a copy, and whether it replaced a set-up's array."""
         own = () if frame.f_code is self._code else frame.f_code.co_varnames
         found = []
         for route, value in _reachable(_variables_of(frame), names):
@@ -74,8 +78,35 @@ class FirstValues:
             if copy is _NOT_PLAIN and is_known and isinstance(value, collections.abc.Sized):
                 self._values[route] = _NOT_PLAIN  # It has outgrown the limit, so later passes needn't try.
             elif copy is not _NOT_PLAIN and not (is_known and _is_same(self._values[route], copy)):
-                found.append([list(route), copy])
+                is_replaced = is_known and route in self._arrays and self._arrays[route]() is not value
+                found.append([list(route), copy, is_replaced])
         return found
+
+    def put_back(self, frame: FrameType, values: list[list[Any]]) -> None:
+        """Give the frame the values that `changed` has returned."""
+        variables = _variables_of(frame)
+        for route, saved, is_replaced in values:
+            value = _plain_copy(saved)
+            name, *attributes = route
+            holder = None
+            current = variables.get(name)
+            for attribute in attributes:
+                holder = current
+                current = _attributes_of(holder).get(attribute)
+            is_shared = type(current) is numpy.ndarray and (is_replaced or self._is_borrowed(tuple(route), current))
+            if not is_shared and _refill(current, value):
+                continue
+            if not attributes:
+                _set_variable(frame, name, value)
+            elif _is_holder(holder):
+                vars(holder)[attributes[-1]] = value
+
+    def _is_borrowed(self, route: Route, array: numpy.ndarray) -> bool:
+        """Return whether a variable that the loop has made holds the set-up's data, as after `best = initial`."""
+        routes = [each for each, reference in self._arrays.items() if reference() is array]
+        if routes:
+            return route not in routes
+        return array.base is not None
 
     def out_of_reach(self, frame: FrameType, names: set[str]) -> set[str]:
         """Return those variables that a restart has no likeness of: a new object, or a table that has grown."""
@@ -102,22 +133,6 @@ def read_before_set(code: CodeType, lines: range) -> set[str]:
 def _rows_of(value: Any) -> int | None:
     cls = type(value)
     return len(value) if cls.__name__ in ("DataFrame", "Series") and cls.__module__.startswith("pandas") else None
-
-
-def put_back(frame: FrameType, values: list[list[Any]]) -> None:
-    """Give the frame the values that `FirstValues.changed` has returned."""
-    variables = _variables_of(frame)
-    for (name, *attributes), saved in values:
-        value = _plain_copy(saved)
-        if not attributes:
-            if not _refill(variables.get(name), value):
-                _set_variable(frame, name, value)
-            continue
-        holder = variables.get(name)
-        for attribute in attributes[:-1]:
-            holder = _attributes_of(holder).get(attribute)
-        if _is_holder(holder) and not _refill(vars(holder).get(attributes[-1]), value):
-            vars(holder)[attributes[-1]] = value
 
 
 def lend_weights(state: State, models: Mapping[str, chainer.Link]) -> None:
@@ -266,6 +281,14 @@ def _refill(container: Any, value: Any) -> bool:
     elif isinstance(container, (dict, set)) and isinstance(container, type(value)):
         container.clear()
         container.update(value)  # type: ignore[arg-type]
+    elif type(container) is numpy.ndarray and _fits(value, container):
+        container[...] = value
     else:
         return False
     return True
+
+
+def _fits(value: Any, array: numpy.ndarray) -> bool:
+    """Return whether a value is an array that can be written over this one."""
+    is_alike = type(value) is numpy.ndarray and value.shape == array.shape and value.dtype == array.dtype
+    return is_alike and array.flags.writeable

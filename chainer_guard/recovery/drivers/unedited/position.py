@@ -161,11 +161,11 @@ class LoopPosition:
             if items and _is_small(items[0]):
                 self.opening["item"] = items[0]
 
-    def reopen(self, sources: Sequence[Any]) -> None:
+    def reopen(self, first_values: openings.FirstValues, sources: Sequence[Any]) -> None:
         """Give the pass that has been jumped to what it began with at first."""
         if self.opening is not None and self.loop.frame is not None:
             set_locals(self.loop.frame, self.opening.get("variables", {}))  # Of format versions 1 and 2.
-            openings.put_back(self.loop.frame, self.opening.get("values", []))
+            first_values.put_back(self.loop.frame, self.opening.get("values", []))
             if len(sources) == len(self.opening["generators"]):
                 for generator, state in zip(sources, self.opening["generators"]):
                     generators.rewind(generator, state)

@@ -284,7 +284,7 @@ class LoopTraining:
                 raise LeaveLoop
             self._begin_pass(loop, has_moved=True)
         else:
-            position.reopen(self._generators)
+            position.reopen(self._first_values, self._generators)
             heartbeat.beat(heartbeat.EXTENSION, position.opening["iteration"] if position.opening else 0)
 
     def _miss(self, loop: OpenLoop) -> None:

@@ -141,6 +141,25 @@ def growing():
     return digest(model, optimizer.t)
 
 
+def summed_in_place():
+    """An array with two names gets each epoch's sum. Two other variables begin as the set-up's data, and move on."""
+    model, optimizer = make()
+    totals, initial = np.zeros(2), np.ones((4, *X.shape[1:]), "f")
+    curves, window, best = [totals], X[:4], initial
+
+    def epoch():
+        total = 0.0
+        for start in range(0, 24, 4):
+            total += learn(model, optimizer, X[start:][:4], Y[start:][:4])
+        return total
+
+    for number in range(3):
+        window = X[4 * number + 4 :][:4] + window
+        best = best + window
+        totals[number % 2] += epoch()
+    return digest(model, curves[0].tolist(), best.tolist(), initial.tolist(), X.tolist())
+
+
 class Fading(chainer.LinkHook):
     calls = 0
 
