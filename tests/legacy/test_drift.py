@@ -1,6 +1,7 @@
 """Libraries whose results have drifted give an old script its old results."""
 
 from chainer_guard.legacy import eras
+from chainer_guard.legacy.arrays import lenient
 from chainer_guard.legacy.substitutes import librosa, opencv, skimage_resizing
 from tests.legacy import rewritten
 
@@ -66,6 +67,23 @@ def test_numpy_1s_ties_and_types_return():
         found["orders"] == [[0, 15, 12, 18, 6, 9, 3, 4, 7, 10, 13, 1, 16, 19, 8, 11, 2, 14, 17, 5]] * 2
     )  # As NumPy 1.14 gave.
     assert "".join(result.dtype.char for result in found["results"]) == "dDdf"
+
+
+@pytest.mark.skipif(numpy.__version__.startswith("1."), reason="NumPy 1 needs no repair")
+def test_a_changed_function_that_is_passed_on_is_the_real_one_and_is_said(monkeypatch):
+    said = []
+    monkeypatch.setattr(lenient, "say_at_line", lambda topic, text: said.append(text.split()[1]))
+    text = """
+        import numpy as np
+        from numpy import floor as down
+        stored = down
+        called = down(3)
+        total = np.ufunc.reduce(np.logaddexp, np.zeros(2))
+    """
+    found = rewritten.run(text, eras.Age.NUMPY_1)
+    assert found["stored"] is numpy.floor and found["called"].dtype == float
+    assert found["total"] == numpy.log(2)
+    assert said == ["floor", "logaddexp"]
 
 
 def test_an_old_script_reads_hdf5_text_as_text(folder):

@@ -68,6 +68,7 @@ class _LenientRewriter(ast.NodeTransformer):
         self._depth = 0
         self._original_names: dict[str, str] = {}
         self._names: set[str] = set()
+        self._imported: set[str] = set()
         # The `a.b` of `a.b()` and of `a.b.c`, which isn't passed on as a value.
         self._called_or_opened: set[ast.AST] = set()
         for node in ast.walk(tree):
@@ -75,6 +76,7 @@ class _LenientRewriter(ast.NodeTransformer):
                 self._names.add(node.id)
             elif isinstance(node, ast.ImportFrom):
                 self._original_names.update({alias.asname: alias.name for alias in node.names if alias.asname})
+                self._imported.update(alias.asname or alias.name for alias in node.names)
 
     def generic_visit(self, node: ast.AST) -> ast.AST:
         unevaluated = {field: vars(node).pop(field) for field in UNEVALUATED_FIELDS if field in vars(node)}
@@ -218,6 +220,13 @@ class _LenientRewriter(ast.NodeTransformer):
         node.value = ast.copy_location(indexed, node.value)
         return node
 
+    def visit_Name(self, node: ast.Name) -> ast.AST:
+        is_value = isinstance(node.ctx, ast.Load) and node not in self._called_or_opened
+        name = self._name_of(node)
+        if self._has_numpy_1 and is_value and node.id in self._imported and name in lenient.OTHER_RESULTS:
+            return self._call(lenient.passed_on, node, ast.Constant(name), at=node)
+        return node
+
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
         self._called_or_opened.add(node.value)
         self.generic_visit(node)
@@ -232,7 +241,7 @@ class _LenientRewriter(ast.NodeTransformer):
         return node
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
-        applied = node.args[0] if node.args and last_name(node.func) in _APPLIES_FUNCTION else None
+        applied = _function_applied_by(node)
         callee_name = self._name_of(node.func)
         applied_name = self._name_of(applied) if applied else ""
         self._called_or_opened.update(filter(None, (node.func, applied)))
@@ -261,6 +270,16 @@ class _LenientRewriter(ast.NodeTransformer):
     def _call(self, function: Any, *arguments: ast.expr, at: ast.AST) -> ast.Call:
         self.has_changed = True
         return call(function, *arguments, at=at)
+
+
+def _function_applied_by(node: ast.Call) -> ast.expr | None:
+    """Return the `f` of a call such as `map(f, items)`, which only calls it."""
+    if not node.args or last_name(node.func) not in _APPLIES_FUNCTION:
+        return None
+    # In `numpy.ufunc.reduce(numpy.logaddexp, x)`, the first argument is the method's owner.
+    if isinstance(node.func, ast.Attribute) and last_name(node.func.value) == "ufunc":
+        return None
+    return node.args[0]
 
 
 def _expects_refusal(node: ast.Try) -> bool:
