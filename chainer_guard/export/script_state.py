@@ -20,6 +20,8 @@ from __future__ import annotations
 import argparse
 import collections
 import contextlib
+import functools
+import operator
 import sys
 from types import CellType, CodeType, FrameType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, Iterator
@@ -32,8 +34,6 @@ from .code_lines import is_model_file
 
 # A container with more items is data. Its items are noted, but not what is inside them.
 _MAX_FOLLOWED_ITEMS = 100
-# Nor are its items noted if it has more than this many, as a vocabulary does.
-_MAX_NOTED_ITEMS = 1000
 # The nearest objects are noted first. Any beyond this many are a dataset's.
 _MAX_OBJECTS = 10_000
 # The nearest arrays are copied, up to this many bytes. The others keep whatever a call does to them.
@@ -47,7 +47,13 @@ class _SavedObject:
     def __init__(self, name: str, owner: Any) -> None:
         self._name = name
         self._owner = owner
-        self.contents = self._read()
+        # Most notes are never looked at, and a plain copy of a large container is much quicker than reading it.
+        self._copy = owner.copy() if type(owner) in (dict, list, set) else _contents_of(owner)
+
+    @functools.cached_property
+    def contents(self) -> dict[Any, Any]:
+        """What the object held when it was noted."""
+        return _contents_of(self._copy)
 
     def changed_names(self) -> list[str]:
         keys = self._changed_keys()
@@ -56,9 +62,8 @@ class _SavedObject:
         return [_joined(self._name, key) for key in keys]
 
     def has_gained_link(self) -> bool:
-        return any(
-            weights.is_link(value) and value is not self.contents.get(key) for key, value in self._read().items()
-        )
+        now = _contents_of(self._owner)
+        return any(value is not self.contents.get(key) and weights.is_link(value) for key, value in now.items())
 
     def restore(self) -> None:
         owner = self._owner
@@ -74,7 +79,10 @@ class _SavedObject:
 
     def _changed_keys(self) -> list[Any]:
         """Return the keys that hold other values. A module or a link that a first call adds is there for good."""
-        now = self._read()
+        now = _contents_of(self._owner)
+        # A vocabulary may have a million items, and this test runs in C.
+        if all(map(operator.is_, now.values(), self.contents.values())) and list(now) == list(self.contents):
+            return []
         return [
             key
             for key in {**self.contents, **now}
@@ -83,20 +91,6 @@ class _SavedObject:
             and not isinstance(now.get(key), ModuleType)
             and not weights.is_link(now.get(key))
         ]
-
-    def _read(self) -> dict[Any, Any]:
-        owner = self._owner
-        if isinstance(owner, dict):
-            return dict(dict.items(owner))
-        if isinstance(owner, list):
-            return dict(enumerate(owner))
-        if isinstance(owner, set):
-            return {item: item for item in owner}
-        if isinstance(owner, CellType):
-            with contextlib.suppress(ValueError):  # The cell is empty.
-                return {"cell_contents": owner.cell_contents}
-            return {}
-        return dict(vars(owner))
 
     def _write(self, key: Any, value: object) -> None:
         owner = self._owner
@@ -111,6 +105,20 @@ class _SavedObject:
             del items[key]
         else:
             items[key] = value
+
+
+def _contents_of(owner: Any) -> dict[Any, Any]:
+    if isinstance(owner, dict):
+        return dict(dict.items(owner))
+    if isinstance(owner, list):
+        return dict(enumerate(owner))
+    if isinstance(owner, set):
+        return {item: item for item in owner}
+    if isinstance(owner, CellType):
+        with contextlib.suppress(ValueError):  # The cell is empty.
+            return {"cell_contents": owner.cell_contents}
+        return {}
+    return dict(vars(owner))
 
 
 class _SavedArray:
@@ -224,28 +232,26 @@ class ScriptState:
             self._links.append((value, len(vars(value))))
             self._waiting.append((kind.__name__, kind))
             attributes = {key: each for key, each in vars(value).items() if not _lists_parts(key, each)}
-            self._follow_items(name, nesting.leaves(attributes), is_data=False)
+            self._follow_items(name, nesting.leaves(attributes))
         elif issubclass(kind, tuple):
             if len(value) <= _MAX_FOLLOWED_ITEMS:
-                self._follow_items(name, dict(enumerate(value)), is_data=False)
+                self._follow_items(name, dict(enumerate(value)))
         elif issubclass(kind, (dict, list, set)):
-            if len(value) <= _MAX_NOTED_ITEMS:
-                self._follow_items(name, self._save(name, value).contents, len(value) > _MAX_FOLLOWED_ITEMS)
-            else:
-                self._is_complete = False
+            saved = self._save(name, value)
+            if len(value) <= _MAX_FOLLOWED_ITEMS:
+                self._follow_items(name, saved.contents)
         elif kind is CellType:
             self._waiting.extend((name, each) for each in self._save(name, value).contents.values())
         elif issubclass(kind, type):
             if _is_scripts_class(value):
-                self._follow_items(value.__name__, self._save(value.__name__, value).contents, is_data=False)
+                self._follow_items(value.__name__, self._save(value.__name__, value).contents)
                 self._waiting.extend((base.__name__, base) for base in value.__bases__)
         elif kind in (argparse.Namespace, SimpleNamespace) or (_is_scripts_class(kind) and kind.__dictoffset__):
             self._waiting.append((kind.__name__, kind))
-            self._follow_items(name, self._save(name, value).contents, is_data=False)
+            self._follow_items(name, self._save(name, value).contents)
 
-    def _follow_items(self, name: str, items: dict[Any, Any], is_data: bool) -> None:
-        if not is_data:
-            self._waiting.extend((_joined(name, key), item) for key, item in items.items())
+    def _follow_items(self, name: str, items: dict[Any, Any]) -> None:
+        self._waiting.extend((_joined(name, key), item) for key, item in items.items())
 
     def _follow_function(self, function: FunctionType) -> None:
         code = function.__code__

@@ -367,7 +367,7 @@ def test_a_record_of_the_best_value_is_harmless_unless_the_call_reads_it(path):
 
 
 is_first = True
-notes = {}
+notes = dict.fromkeys(range(2000))  # A flag is noticed in a large container too.
 scales = iter([2])
 
 
