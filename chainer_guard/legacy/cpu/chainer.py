@@ -66,20 +66,64 @@ def _copy(array: Any, out: Any = None, out_device: object = None, stream: object
     return residence.put_on_gpu(arrays.copy_to_host(array, out=out))
 
 
+def _transferred(array: Any, device: object) -> Any:
+    """Return a copy of an array if `device` is across the bus from it, and otherwise the array itself."""
+    if not isinstance(array, numpy.ndarray):
+        return array
+    if device is IN_PLACE_OF_GPU:
+        return _one_to_gpu(array)
+    if residence.is_on_gpu(array):
+        return array.copy()
+    return array
+
+
+def _moving_variables(stock: Stock) -> Stock:
+    """Give a Variable arrays of its own when it moves between the host and a GPU.
+
+    Scripts rely on that: `best = model.copy().to_cpu()` shares no weights with a model that is on a GPU.
+    """
+
+    def to_device(variable: chainer.Variable, device: Any, allow_unchaining: bool) -> None:
+        device = chainer.get_device(device)
+        stock(variable, device, allow_unchaining)
+        if not isinstance(device, chainer.backend.CpuDevice):
+            return
+        if device is not IN_PLACE_OF_GPU:
+            residence.parameters_on_gpu.pop(id(variable), None)
+        elif isinstance(variable, chainer.Parameter):
+            residence.parameters_on_gpu[id(variable)] = variable
+        array = _transferred(variable._data[0], device)
+        if array is variable._data[0]:
+            return
+        variable._data = [array]  # Shallow copies share the old list, so setting `array` would move them too.
+        gradient = variable.grad_var
+        if gradient is not None:
+            to_device(gradient, device, allow_unchaining)
+            variable._grad = gradient._data[0]
+        if variable.node._data is not None:
+            variable.node.retain_data()
+
+    return to_device
+
+
+def _moving_persistent_arrays(stock: Stock) -> Stock:
+    """Do as `_moving_variables` does for a link's other arrays, such as the averages of batch normalisation."""
+
+    def visit_array(visitor: Any, array: Any) -> Any:
+        return _transferred(stock(visitor, array), visitor._device)
+
+    return visit_array
+
+
 def _variable_to_gpu(variable: chainer.Variable, device: object = None) -> None:
-    """Count a Variable's arrays as being on a GPU, including those that a Parameter makes later."""
-    if isinstance(variable, chainer.Parameter):
-        residence.parameters_on_gpu[id(variable)] = variable
-        residence.put_on_gpu([variable.array, chainer.as_array(variable._grad_var)])
-    else:
-        variable.array = _to_gpu(variable.array)
+    variable.to_device(IN_PLACE_OF_GPU)
 
 
 def _initializing_in_place(stock: Stock) -> Stock:
     def initialize(parameter: chainer.Parameter, shape: object) -> None:
         stock(parameter, shape)
         if id(parameter) in residence.parameters_on_gpu:
-            _variable_to_gpu(parameter)
+            residence.put_on_gpu([parameter.array, chainer.as_array(parameter._grad_var)])
 
     return initialize
 
@@ -113,31 +157,14 @@ def _device_from_anything(*candidates: object) -> object:
 
 
 def _link_to_gpu(link: chainer.Link, device: int | None = None) -> chainer.Link:
-    """Leave the arrays on the CPU, but call the `to_gpu` of each child that has one of its own."""
+    """Move a link's arrays, and call the `to_gpu` of each child that has one of its own."""
     visitor = chainer.device_resident._ToDeviceVisitor(
-        chainer.backend.CpuDevice(),
+        IN_PLACE_OF_GPU,
         entry_method_info=("to_gpu", {"device": devices.Device(device)}),
         starting_device_resident=link,
     )
     link.device_resident_accept(visitor)
-    if isinstance(link, chainer.Link):
-        for parameter in link.params():
-            _variable_to_gpu(parameter)
-        residence.put_on_gpu([vars(each)[name] for each in link.links() for name in each._persistent])
     return link
-
-
-def _leaving_the_gpu(stock: Stock) -> Stock:
-    """Make a link's weights count as being on the host again after its `to_cpu`."""
-
-    def to_cpu(link: chainer.Link) -> Any:
-        if isinstance(link, chainer.Link):
-            for parameter in link.params():
-                residence.parameters_on_gpu.pop(id(parameter), None)
-                residence.put_on_host(parameter.array)
-        return stock(link)
-
-    return to_cpu
 
 
 def _adopt_gpu_methods(cls: type) -> None:
@@ -208,7 +235,8 @@ def patches() -> list[Patch]:
         _instead("chainer:Variable.to_gpu", _variable_to_gpu),
         _instead("chainer:Parameter.to_gpu", _variable_to_gpu),
         wrap("chainer.backend:CpuDevice.send_array", _sending_as_to_a_gpu),
-        wrap("chainer:DeviceResident.to_cpu", _leaving_the_gpu),
+        wrap("chainer:Variable._to_device", _moving_variables),
+        wrap("chainer.device_resident:_ToDeviceVisitor.visit_array", _moving_persistent_arrays),
         wrap("chainer:Parameter.initialize", _initializing_in_place),
         wrap("chainer:FunctionNode.apply", _computing_in_place),
         *(

@@ -40,10 +40,6 @@ def put_on_gpu(value: _Value) -> _Value:
     return value
 
 
-def put_on_host(array: object) -> None:
-    _on_gpu.pop(id(_owner_of_memory(array)), None)
-
-
 def computing(function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Callable[[], Any]:
     """Return a call for the script to make. Its result counts as being on a GPU if one of its arguments does.
 

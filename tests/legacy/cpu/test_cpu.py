@@ -169,6 +169,36 @@ kernel = chainer.cuda.elementwise("T x", "T y", "y = x", "same")
 print("made the kernel")
 kernel(batch)
 """
+MOVED_LINKS = """
+import chainer, numpy as np
+
+def arrays_of(link):
+    return [link.gamma.data, link.beta.data, link.avg_mean]
+
+def share_memory(link, other):
+    return {np.shares_memory(*pair) for pair in zip(arrays_of(link), arrays_of(other))}
+
+for send in (lambda link: link.to_gpu(), lambda link: link.to_device(0)):
+    for fetch in (lambda link: link.to_cpu(), lambda link: link.to_device(-1)):
+        model = chainer.links.BatchNormalization(2)
+        on_host = model.copy()
+        assert share_memory(model, fetch(on_host)) == {True}
+        assert share_memory(send(model), on_host) == {False}
+        assert share_memory(model, send(model.copy())) == {True}
+        assert share_memory(model, fetch(model.copy())) == {False}
+        assert all(chainer.cuda.to_gpu(array) is array for array in arrays_of(model))
+
+image = np.zeros(2, "f")
+parameter = chainer.Parameter(image)
+parameter.grad = gradient = np.zeros(2, "f")
+parameter.to_gpu()
+parameter.data += 1
+parameter.grad += 1
+fetched = chainer.Variable(parameter.data)
+fetched.to_cpu()
+parameter.data += 1
+print(image.tolist(), gradient.tolist(), parameter.grad.tolist(), fetched.data.tolist())
+"""
 BYSTANDER = """
 import chainer, numpy as np
 from chainer_guard.legacy import cpu
@@ -213,6 +243,10 @@ def test_transfers_copy_and_a_kernel_of_the_scripts_own_is_named(tmp_path, setti
     assert result.returncode != 0
     assert "seeds the GPU's generator" in result.stderr
     assert f"train.py:{len(TRANSFERS.splitlines())} runs a CUDA kernel of its own" in result.stderr
+
+
+def test_a_link_or_a_variable_that_changes_its_device_gets_its_own_arrays(tmp_path, without_cupy):
+    assert run(MOVED_LINKS, tmp_path, without_cupy).stdout == "[0.0, 0.0] [0.0, 0.0] [1.0, 1.0] [1.0, 1.0]\n"
 
 
 def test_other_code_still_learns_that_there_is_no_gpu(without_cupy):
