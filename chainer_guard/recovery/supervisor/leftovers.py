@@ -21,6 +21,7 @@ import json
 import os
 import re
 import stat
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Iterable, NamedTuple
 
@@ -43,6 +44,10 @@ _MAX_DIGESTED = 256 << 20
 # How many bytes of a file are read on each side of the place where the job went on appending. No note is longer.
 _MAX_TEXT = 4 << 20
 _MAX_NAMED = 3
+# These belong to version control, editors and other tools, so they are never listed.
+_OF_OTHER_PROGRAMS = re.compile(
+    r"__pycache__|\.(git|hg|svn|venv|ipynb_checkpoints|DS_Store|\w*cache|nfs\w+|.*\.(sw\w|partial)|.*chainer-guard.*)"
+)
 _ADDED = "added to"
 _REPEATED = "repeated lines in"
 # Times and durations are left out of each comparison, and so are the formats that hold them in other ways.
@@ -77,7 +82,7 @@ class JobFiles(NamedTuple):
     temporary: list[str]
     """The names of the files that the script removes when it is done with them."""
     hidden: list[str]
-    """The hidden names that are listed too, as `.old` is for `mv result .old`."""
+    """The patterns of the hidden names that the script writes or removes, as `.old` is for `mv result .old`."""
 
 
 def note_files(job: Path, script: Path) -> None:
@@ -95,13 +100,14 @@ def note_files(job: Path, script: Path) -> None:
     open_paths = {path for pid in os.listdir("/proc") if pid.isdigit() for path in open_files(int(pid)).values()}
     began = min(_launches(job), default=0)
     room = _MAX_DIGESTED
-    for path in sorted(files.keys() - childrens_paths(job), key=files.__getitem__):
+    of_the_script = files.keys() - childrens_paths(job)
+    for path in sorted(of_the_script, key=files.__getitem__):
         if files[path].changed >= began and files[path].size <= room:
             room -= files[path].size
             files[path] = files[path]._replace(digest=_digest(path, files[path].size))
     _write(job, ".files", JobFiles(folders, files, sorted(open_paths & files.keys()), uses, began, temporary, hidden))
     if is_shell_script(script) and not Products(job).kept_copies():  # Else earlier files have yet to be handed over.
-        Products(job).keep_files(_written_or_moved(folders, files, began) - open_paths)
+        Products(job).keep_files(_written_or_moved(folders, files, began) - open_paths, exposed=of_the_script)
 
 
 def compare(child: Path) -> None:
@@ -113,7 +119,8 @@ def compare(child: Path) -> None:
     before = _read_listing(job)
     if before is None or children.count(job, ".compared") > 1:
         return
-    now = _list([*before.files, *(path for folder in before.folders for path in _paths_in(folder, before.hidden))])
+    present = [path for folder in before.folders for path in _paths_in(folder, before.folders[0], before.hidden)]
+    now = _list([*before.files, *present])
     launched = max(_launches(child), default=0)
     changes = dict.fromkeys(now.keys() - before.files.keys(), "made")
     for path, old in before.files.items():
@@ -155,6 +162,7 @@ def report(job: Path) -> None:
     by_shell = {path for path in appended if shell_files.matches(path, before.uses.appended)}
     of_children = childrens_paths(job) | rescue.of_started_children(job)
     explained = {*before.others, *(of_children - by_shell), *map(str, made_paths(job))}
+    explained.update(path for path in changes if _is_only_kept(path, before))
     deeds = [
         f"{change} {shown(path)}"
         for path, change in sorted(changes.items())
@@ -193,6 +201,18 @@ def rescue_destroyed(job: Path, has_finished: bool) -> str | None:
     loss = f"its shell commands ran again, and removed or cut {_listed(lost)}, of which no copy could be kept"
     retracing.report(f"{loss}.")
     return loss
+
+
+def _is_only_kept(path: str, before: JobFiles) -> bool:
+    """Return whether a file is hidden, and the script doesn't name it. Another program has probably changed it."""
+    if not before.folders or shell_files.matches(path, before.uses.appended + before.uses.edited):
+        return False
+    return any(_is_hidden(name, before.hidden) for name in os.path.relpath(path, before.folders[0]).split(os.sep))
+
+
+def _is_hidden(name: str, named: list[str]) -> bool:
+    """Return whether a name begins with a dot, and isn't one of those that the script names."""
+    return name.startswith(".") and name != os.pardir and not any(fnmatchcase(name, pattern) for pattern in named)
 
 
 def _is_temporary(path: str, before: JobFiles | None) -> bool:
@@ -296,21 +316,25 @@ def _list_tree(top: str, hidden: list[str]) -> tuple[list[str], dict[str, Listed
     while waiting and len(files) < _MAX_LISTED:
         folder = waiting.popleft()
         if not RunPaths(Path(folder)).record.exists():  # Else it is a run directory.
-            found = _list(_paths_in(folder, hidden))
+            found = _list(_paths_in(folder, top, hidden))
             folders.append(folder)
             files.update(found)
             waiting.extend(path for path, file in found.items() if not file.changed and not os.path.islink(path))
     return folders, files
 
 
-def _paths_in(folder: str, hidden: list[str]) -> list[str]:
-    """Return what a folder holds, other than Python's caches and the hidden files that aren't named in `hidden`."""
+def _paths_in(folder: str, top: str, hidden: list[str]) -> list[str]:
+    """Return what a folder holds, other than the files of other programs.
+
+    The job's own folder, `top`, may be the user's home. So there, hidden files count only if `hidden` names them.
+    """
     try:
         names = os.listdir(folder)
     except OSError:  # It has been removed, or is another user's.
         return []
-    visible = [name for name in names if name in hidden or not name.startswith(".")]
-    return [os.path.join(folder, name) for name in visible if name != "__pycache__"]
+    if folder == top:
+        names = [name for name in names if not _is_hidden(name, hidden)]
+    return [os.path.join(folder, name) for name in names if not _OF_OTHER_PROGRAMS.fullmatch(name)]
 
 
 def _list(paths: Iterable[str]) -> dict[str, ListedFile]:

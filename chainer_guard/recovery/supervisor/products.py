@@ -27,6 +27,8 @@ from ..replay.ending import made_paths
 # A child's newest files are copied, up to this many bytes. The others get a hard link, which takes no room, but
 # doesn't survive if the file is overwritten in place.
 _MAX_COPIED = 256 << 20
+# Files that a shell script may overwrite in place get this many bytes more, but at most a quarter of the free disk.
+_MAX_COPIED_IF_EXPOSED = 8 << 30
 _CHUNK = 1 << 20
 # The size that stands for a folder.
 _FOLDER = -1
@@ -69,13 +71,16 @@ class Products:
         runs = [self._directory, *children.descendants(self._directory)]
         self.keep_files({path for run in runs for path in made_paths(run)})
 
-    def keep_files(self, paths: Iterable[str | Path]) -> None:
-        """Keep these files, in place of any that were kept before."""
+    def keep_files(self, paths: Iterable[str | Path], exposed: Collection[str] = ()) -> None:
+        """Keep these files, in place of any that were kept before.
+
+        The `exposed` ones may be overwritten in place, and no child would put them back. They get more room.
+        """
         products = sorted(filter(None, map(Product.at, paths)), key=lambda product: -product.modified_ns)
         try:
             self.drop()
             self._folder.mkdir()
-            self._store(products)
+            self._store(products, exposed)
             with replacing(self._index, durable=False) as file:
                 file.write(json.dumps(products).encode())
         except OSError as error:
@@ -121,21 +126,20 @@ class Products:
     def drop(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)
 
-    def _store(self, products: Iterable[Product]) -> None:
+    def _store(self, products: Iterable[Product], exposed: Collection[str]) -> None:
         room = _MAX_COPIED
+        room_for_exposed = min(_MAX_COPIED_IF_EXPOSED, shutil.disk_usage(self._folder).free // 4)
         for number, product in enumerate(products):
             if product.size == _FOLDER:
                 continue
             kept = self._folder / str(number)
-            if product.size <= room:
-                try:
-                    shutil.copy2(product.path, kept)
-                    room -= product.size
-                    continue
-                except OSError:  # The disk is full, or the file is another user's.
-                    remove(kept)
-            with contextlib.suppress(OSError):  # It is on another disk. We will say so if it is missed.
-                os.link(product.path, kept)
+            if product.size <= room and _try_to_copy(product.path, kept):
+                room -= product.size
+            elif product.path in exposed and product.size <= room_for_exposed and _try_to_copy(product.path, kept):
+                room_for_exposed -= product.size
+            else:
+                with contextlib.suppress(OSError):  # It is on another disk. We will say so if it is missed.
+                    os.link(product.path, kept)
 
     def _listed(self) -> list[Product]:
         try:
@@ -156,6 +160,15 @@ class Products:
 
     def _is_kept_by_another(self, product: Product) -> bool:
         return any(product in Products(other)._listed() for other in children.directories(self._directory.parents[1]))
+
+
+def _try_to_copy(path: str, copy: Path) -> bool:
+    try:
+        shutil.copy2(path, copy)
+    except OSError:  # The disk is full, or the file is another user's.
+        remove(copy)
+        return False
+    return True
 
 
 def begins_with(path: str, start: Path) -> bool:

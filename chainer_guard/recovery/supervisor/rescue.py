@@ -15,21 +15,25 @@ from __future__ import annotations
 import collections
 import json
 import os
+import re
 import shutil
 from pathlib import Path
-from typing import Callable, Iterable
+from typing import Callable, Iterable, Iterator
 
 from ...core.rundir import children
 from ...core.rundir.paths import RunPaths
 from ...core.source import shell_loops
 from ...core.source.shell import is_shell_script
+from ...core.source.shell_syntax import ShellCommand
 from ...core.system.files import read_from, remove, replacing
 from ..replay.ending import childrens_paths, made_paths
 from .products import Product, Products, begins_with
 
+_CHANGING_PROGRAMS = ("cp", "mv", "rm", "rsync", "tee")
+
 
 def names_in(script: Path) -> tuple[list[str], list[str]]:
-    """Return the names of a script's temporary files, and the hidden names that it moves files to.
+    """Return the names of a script's temporary files, and patterns for the hidden names that it writes or removes.
 
     A file is temporary if the script uses it, and last names it to `rm`. An undisturbed job wouldn't leave it either.
     """
@@ -44,9 +48,20 @@ def names_in(script: Path) -> tuple[list[str], list[str]]:
                 is_last_removed[name] = False
             elif name in is_last_removed:
                 is_last_removed[name] = True
-        if program == ["mv"]:
-            hidden.update(part for part in command.words[-1].split("/") if part.startswith("."))
+        hidden.update(_hidden_names(command))
     return [name for name, is_removed in is_last_removed.items() if is_removed], sorted(hidden)
+
+
+def _hidden_names(command: ShellCommand) -> Iterator[str]:
+    """Yield a pattern for each hidden name that a command may write or remove, such as `.old*` for `.old$i`."""
+    words = [target for operator, target in command.redirections if operator == ">"]
+    if command.words and command.words[0] in _CHANGING_PROGRAMS:
+        words += command.words[1:]
+    words += [word.partition("=")[2] for word in command.words]  # A variable or an option may hold the name.
+    for word in words:
+        for name in word.split("/"):
+            if name.startswith(".") and name.strip("."):
+                yield re.sub(r"[$`].*", "*", name)
 
 
 def release_intact(job: Path, paths: Iterable[str]) -> None:

@@ -220,9 +220,31 @@ def test_what_a_job_destroys_by_running_again_is_kept(folder):
     assert not RunPaths(folder.runs[0]).products.exists()
 
 
+HIDDEN_AND_LARGE = """
+cache=.scores$USER_NUMBER
+rm -rf result $cache; mkdir -p result/.deep
+echo $$ > large; truncate -s 257M large
+[ -e go ] || { echo 0.9 | tee result/.best result/.deep/model > $cache; exit 3; }
+"""
+
+
+def test_hidden_files_and_a_large_one_that_is_overwritten_in_place_are_kept(folder):
+    folder.write("job.sh", HIDDEN_AND_LARGE)
+    folder.run("job.sh", check=False)
+    with open(folder.path / "large", "rb") as file:
+        first_line = file.readline()
+    folder.go()
+    assert "has removed or replaced .scores, " in folder.run("job.sh").stderr
+    kept = folder.runs[0] / "replaced-1"
+    with open(kept / "large", "rb") as file:
+        assert file.readline() == first_line
+    (kept / "large").unlink()
+    assert [(kept / name).read_text() for name in (".scores", "result/.best", "result/.deep/model")] == ["0.9\n"] * 3
+
+
 def test_a_job_fails_if_it_destroys_a_file_that_could_not_be_kept(folder):
     # The file is too large for a copy, and its link is cut with it. It is sparse, so it takes no room.
-    folder.write("job.sh", ": > large; [ -e go ] || { truncate -s 257M large; exit 3; }")
+    folder.write("job.sh", ": > large; [ -e go ] || { truncate -s 9G large; exit 3; }")
     folder.run("job.sh", check=False)
     folder.go()
     again = folder.run("job.sh", check=False)
@@ -251,6 +273,7 @@ def test_a_job_fails_if_it_destroys_a_file_that_could_not_be_kept(folder):
         ("echo $$ > pid; sh -c 'date +%T.%N > t'; tar czf code.tgz pid", "", None),
         (": > log; echo a >> log", "echo a >> log; cp data copy", None),
         ("echo $$ >> open.log", "", None),
+        ("mkdir -p logs; touch logs/.unnamed$$", "", None),
     ],
 )
 def test_what_a_job_s_commands_change_by_running_again(tmp_path, monkeypatch, before_child, after_child, deeds):
