@@ -19,7 +19,8 @@ from .link_state import NUMBERS, StateAttribute
 from .model import NEXT_STATE, ModelFunction, arrays_in
 
 # A counter is tried with the values that it has after this many calls. A schedule may begin to act only late.
-_LATER_CALLS = (2, 3, 1001, 1000001)
+_MUCH_LATER_CALLS = (1001, 1000001)
+_LATER_CALLS = (2, 3, *_MUCH_LATER_CALLS)
 # How many calls are made without putting the script's variables back, to see whether they matter.
 _CALLS_IN_A_ROW = 10
 _MAX_NAMED = 5
@@ -75,8 +76,18 @@ def refuse_state_in_script(model: ModelFunction) -> None:
     random_states = random.getstate(), numpy.random.get_state()
     later = [_try_call(model, state, random_states, rewinds=False) for _ in range(_CALLS_IN_A_ROW)]
     first = _try_call(model, state, random_states, rewinds=True)
-    if first is not None and not all(_are_same(each, first) for each in later):
+    if first is None:
+        return
+    if not all(_are_same(each, first) for each in later):
         raise _depends_on(model, changed)
+    for calls in _MUCH_LATER_CALLS:
+        if not model.call.script_state.advance_counters(calls):
+            return
+        late = _try_call(model, state, random_states, rewinds=False)
+        # The model may refuse such a count, as when it indexes a log with it. Then there is nothing to compare.
+        if late is not None and not _are_same(late, first):
+            raise _depends_on(model, changed)
+        _try_call(model, state, random_states, rewinds=True)
 
 
 def check_set_up(model: ModelFunction) -> list[str]:

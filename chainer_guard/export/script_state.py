@@ -77,6 +77,15 @@ class _SavedObject:
             for key in keys:
                 self._write(key, self.contents.get(key, _ABSENT))
 
+    def advance_counters(self, calls: int) -> bool:
+        """Give each number that one call has changed the value of `calls` such calls. Return whether there is any."""
+        now = _contents_of(self._owner)
+        counters = [key for key in self._changed_keys() if _are_numbers(now.get(key), self.contents.get(key))]
+        for key in counters:
+            step = now[key] - self.contents[key]
+            self._write(key, self.contents[key] + step * calls)
+        return bool(counters)
+
     def _changed_keys(self) -> list[Any]:
         """Return the keys that hold other values. A module or a link that a first call adds is there for good."""
         now = _contents_of(self._owner)
@@ -100,11 +109,15 @@ class _SavedObject:
             else:
                 setattr(owner, key, value)
             return
-        items = owner if isinstance(owner, dict) else vars(owner)
+        items = owner if isinstance(owner, (dict, list)) else vars(owner)
         if value is _ABSENT:
             del items[key]
         else:
             items[key] = value
+
+
+def _are_numbers(*values: object) -> bool:
+    return all(type(value) in (int, float) for value in values)
 
 
 def _contents_of(owner: Any) -> dict[Any, Any]:
@@ -192,6 +205,11 @@ class ScriptState:
     def restore(self) -> None:
         for saved in self._everything():
             saved.restore()
+
+    def advance_counters(self, calls: int) -> bool:
+        """After one call, set the counters to what they would be after `calls`. Return whether there is any."""
+        advanced = [saved.advance_counters(calls) for saved in self._saved.values()]
+        return any(advanced)
 
     def _everything(self) -> list[_SavedObject | _SavedArray]:
         return [*self._saved.values(), *self._arrays]

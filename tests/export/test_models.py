@@ -376,6 +376,9 @@ def first_time(seen=[]):  # noqa: B006
     return len(seen) == 1
 
 
+counts = [0]
+
+
 class Stepping(chainer.Chain):
     is_new = True
 
@@ -395,6 +398,10 @@ class Stepping(chainer.Chain):
         factor = 2 if self.first else 1
         self.first = False
         return self.layer(x * factor)
+
+    def warms_up(self, x):
+        counts[0] += 1
+        return self.layer(x) * (self.late_scale if counts[0] > 5000 else 1)
 
     def asks_a_global(self, x):
         global is_first
@@ -491,6 +498,19 @@ def test_a_first_call_flag_without_a_state_is_refused_and_a_kept_table_is_no_sta
 def test_a_first_call_flag_outside_the_links_is_refused(path, method, name):
     with pytest.raises(GuardError, match=f"changes the script's {name}"):
         export_as_it_is_called(getattr(Stepping(), method), path, floats(2, 3))
+
+
+@pytest.mark.parametrize("late_scale", [1, 2])
+def test_a_counter_outside_the_links_is_refused_if_it_acts_late(path, late_scale):
+    counts[0] = 0
+    model = Stepping()
+    model.late_scale = late_scale
+    if late_scale == 1:
+        export_as_it_is_called(model.warms_up, path, floats(2, 3))
+        assert_close(run(path, x=floats(5, 3))["output"], model.layer(floats(5, 3)))
+    else:
+        with pytest.raises(GuardError, match="changes the script's counts"):
+            export_as_it_is_called(model.warms_up, path, floats(2, 3))
 
 
 def test_a_set_up_behind_a_global_flag_is_done_in_each_of_our_calls(path):
