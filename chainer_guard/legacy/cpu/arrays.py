@@ -61,7 +61,9 @@ def _staying_on_its_device(method: Any) -> Callable[[Any], object]:
         bound = method.__get__(array)
         if not residence.is_on_gpu(array):
             return bound
-        return lambda *arguments, **options: residence.put_on_gpu(bound(*arguments, **options))
+        return lambda *arguments, **options: residence.put_on_gpu(
+            residence.float_as_array(bound(*arguments, **options))
+        )
 
     return bind
 

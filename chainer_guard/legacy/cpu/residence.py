@@ -72,10 +72,21 @@ class _GpuIndexing:
         return put_on_gpu(self._indexed[index])
 
 
-def _put_result_on_gpu(result: _Value) -> _Value:
+def _put_result_on_gpu(result: Any) -> Any:
     """Count an array as being on a GPU. A list or a tuple is left alone: `gpu_arrays + host_arrays` moves nothing."""
+    result = float_as_array(result)
     if isinstance(result, numpy.ndarray):
         put_on_gpu(result)
+    return result
+
+
+def float_as_array(result: Any) -> Any:
+    """Turn a NumPy float into an array without axes, as CuPy returns and as Chainer demands.
+
+    An integer stays a scalar. A script that takes its branch for the CPU may use `y.argmax()` as a dictionary's key.
+    """
+    if isinstance(result, numpy.floating):
+        return numpy.asarray(result)
     return result
 
 

@@ -71,7 +71,8 @@ output.backward()
 made = [xp.zeros(2)[1:], xp.exp(xp.ones(2)), xp.random.rand(2).astype("f"), xp.asarray(batch).copy()]
 a = xp.ones(2)
 made += [a + a, 2 / a, -a, a > 0, a[[1, 0]], a[a > 0], a[None].sum(0), lazy.xp.exp(a), lazy.xp.hstack([a, a])]
-made += [lazy.xp.asarray(batch), lazy.xp.zeros(2)]
+made += [lazy.xp.asarray(batch), lazy.xp.zeros(2), a.sum(), a.mean() / 2, -a.max()]
+assert chainer.Variable(a.sum() / len(a)).array == 1 and "%.1f" % a.sum() == "2.0" and {0: "first"}[a.argmax()]
 assert lazy.xp.asarray(batch) is not batch and lazy.xp.asarray(a) is a
 made += [abs(a), chainer.dataset.concat_examples([batch], 0), chainer.dataset.to_device(0, batch)]
 for host in (batch, batch + 1, batch[[0]], batch[None].sum(0), lazy.xp.asnumpy(a), ([a] + [batch])[1]):
