@@ -28,11 +28,12 @@ class Arrival:
 
     def __init__(self, history: FileHistory, stage: Stage, open_files: OpenFiles) -> None:
         self.leftover_folders: set[str] = set()
+        self.adopted: set[str] = set()
+        """The real paths that now hold what this start has made on the stage."""
         self._history = history
         self._stage = stage
         self._open_files = open_files
         self._failures: dict[str, str] = {}
-        self._adopted: set[str] = set()
         self._streams = {each.path for each in open_files if each.is_stream and each.is_draft}
 
     def undo(self, moment: int, spared: Collection[str]) -> None:
@@ -73,7 +74,7 @@ class Arrival:
 
     def _put(self, path: str, location: str) -> None:
         if _is_alike(path, location):
-            self._adopted.add(path)
+            self.adopted.add(path)
         elif status_of(path) is None or self._is_ours(path):
             self._remove(path, unless_file=is_file(location))
             os.makedirs(os.path.dirname(path), exist_ok=True)
@@ -82,7 +83,7 @@ class Arrival:
                     os.mkdir(path)
                 else:
                     shutil.copy2(location, path, follow_symlinks=False)
-            self._adopted.add(path)
+            self.adopted.add(path)
 
     def _remove(self, path: str, *, unless_file: bool = False) -> None:
         if status_of(path) is None or (unless_file and is_file(path)) or not self._is_ours(path):
@@ -117,6 +118,8 @@ class Arrival:
         """Connect all that is open on a draft to the real file. `offsets` says where the run was writing each."""
         stage = self._stage
         paths = {draft: path for path, draft in stage.changed.items() if draft and stage.is_draft(draft)}
+        # A bare descriptor is known by its draft's inode, so it would seem closed once it has been reconnected.
+        open_drafts = [each for each in self._open_files if each.is_draft]
         connected = collections.defaultdict(list)
         for descriptor, draft in targets_of_descriptors(os.getpid()).items():
             if draft in paths and is_file(draft):
@@ -138,11 +141,11 @@ class Arrival:
                     if memory.path == draft:
                         descriptors.remap(memory, path)
                         self._open_files.keep_mapped(path)
-        for opened in self._open_files:
-            if opened.is_draft:
-                opened.is_draft = False
+        for opened in open_drafts:
+            opened.is_draft = False
+            with contextlib.suppress(OSError):  # Another thread has just closed it.
                 opened.inode = os.fstat(opened.descriptor).st_ino
-                if opened.path not in self._adopted and not opened.is_stream:
+                if opened.path not in self.adopted and not opened.is_stream:
                     opened.seek(None if opened.path in self._failures else offsets.get(opened.path))
         with contextlib.suppress(OSError):  # The working directory has been removed, by the script itself.
             os.chdir(stage.true_path(os.getcwd()))
@@ -172,7 +175,7 @@ class Arrival:
 
     def _begin_stream_again(self, path: str, draft: str) -> None:
         """Start a file again, and keep the old one beside it. A compressor's state is lost with its process."""
-        self._adopted.add(path)
+        self.adopted.add(path)
         if _is_alike(path, draft):
             return
         if is_file(path):

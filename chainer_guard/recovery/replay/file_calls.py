@@ -23,7 +23,7 @@ from .history import How
 from .interception import intercept, intercept_os, lock
 from .listings import Listing, StagedEntry
 from .locations import absolute, forget_links, is_folder, path_of_descriptor, status_of
-from .open_files import STOCK_FILE_IO, Unbuffered
+from .open_files import STANDARD_OUTPUTS, STOCK_FILE_IO, Unbuffered
 from .script_files import STREAM_MODULES, Opening, ScriptFiles
 from .stdin import StandardInput
 from .workers import WorkerReporter
@@ -36,7 +36,7 @@ _HIDDEN = (HOME.name, os.fsencode(HOME.name))
 
 
 class _Opens:
-    """Handles `open`, `os.open` and `os.write`."""
+    """Handles `open`, `os.open`, `os.write`, `os.dup` and `os.dup2`."""
 
     def __init__(self, files: ScriptFiles, standard_input: StandardInput | None) -> None:
         self._files = files
@@ -134,6 +134,24 @@ class _Opens:
     def os_write(self, stock: Stock, descriptor: int, data: Any, /) -> int:
         self._files.restart.open_files.before_bare_write(descriptor, data)
         return stock(descriptor, data)
+
+    def os_dup(self, stock: Stock, fd: int, /) -> int:
+        """Follow a copy of standard output or error, which a script makes so that it can put the stream back later."""
+        duplicate = stock(fd)
+        if fd in STANDARD_OUTPUTS and not interception.is_guards(interception.direct_caller()):
+            with lock:
+                self._files.restart.open_files.note_duplicate(fd, duplicate)
+        return duplicate
+
+    def os_dup2(self, stock: Stock, /, fd: int, fd2: int, inheritable: bool = True) -> int:
+        if fd == fd2 or interception.is_guards(interception.direct_caller()):
+            return stock(fd, fd2, inheritable)
+        open_files = self._files.restart.open_files
+        with lock:
+            open_files.before_replacing(fd2)
+            duplicate = stock(fd, fd2, inheritable)
+            open_files.note_duplicate(fd, duplicate)
+        return duplicate
 
 
 class _LikeStockFileIO(abc.ABCMeta):
@@ -460,6 +478,8 @@ def install(files: ScriptFiles, standard_input: StandardInput | None) -> None:
     # These modules take `open` as they are imported, which may have happened already.
     opens += [target for target in ("bz2:_builtin_open", "tarfile:bltn_open") if target.split(":")[0] in sys.modules]
     parts += [intercept(target, opening.open, in_workers=True) for target in opens]
+    parts.append(intercept("os:dup", opening.os_dup))
+    parts.append(intercept("os:dup2", opening.os_dup2))
     parts.append(replace("io:FileIO", lambda _: _followed_file_io(files)))
     parts.append(intercept("posixpath:getctime", looking.getctime))
     parts.append(intercept("glob:iglob", looking.iglob))

@@ -7,15 +7,17 @@ import time
 from pathlib import Path
 from typing import Collection, Sequence
 
+from ...core.rundir import events
 from ...core.rundir.outputs import Moment
 from ...core.rundir.paths import RunPaths
+from ...core.rundir.units import shown
 from . import descriptors
 from .clock import ScriptClock
 from .history import ABSENT, LOST, FileHistory
 from .locations import status_of
 from .open_files import OpenFile, OpenFiles
 from .stdin import StandardInput
-from .undoing import Undoing, report
+from .undoing import Undoing, is_changed_by_others, report
 
 # A roll-back goes to one of the two snapshots in memory, and one more may be on its way there.
 _RECENT_SNAPSHOTS = 3
@@ -81,6 +83,7 @@ class Moments:
     def roll_back(self, moment: Moment, spared: Collection[str] = ()) -> None:
         """Put the real files back while the script has them open."""
         self._open_files.settle()
+        self._take_replaced(moment)
         opened = list(self._open_files)
         streams = {each.path for each in opened if self._cannot_go_back(each, moment)}
         for each in opened:
@@ -101,6 +104,47 @@ class Moments:
         self.leftover_folders |= undoing.leftover_folders
         self._open_files.carry_over()
         report(undoing.failures)
+
+    def follow_replaced(self, moment: Moment, new_paths: Collection[str]) -> None:
+        """Deal with a file that the run had replaced by another, when a restart has arrived at a moment.
+
+        `new_paths` are those which no earlier start has made.
+        """
+        opened = self._take_replaced(moment, new_paths)
+        if opened is not None:
+            try:
+                self._reconnect(opened)
+                opened.seek(moment.offsets[opened.path] if self._is_put_back(opened.path, moment) else None)
+            except OSError as error:
+                report({opened.path: str(error.strerror)})
+
+    def _is_put_back(self, path: str, moment: Moment) -> bool:
+        return not is_changed_by_others(self._history, path, moment.number)
+
+    def _take_replaced(self, moment: Moment, new_paths: Collection[str] = ()) -> OpenFile | None:
+        """Notice that the script holds another file than it did at a moment, as after `log = open(next_name, "w")`.
+
+        No snapshot holds a file object that is open for writing, so `log` would send rows to the wrong file. If only
+        one file can be meant, the object is given that path and returned. The caller has to reconnect it.
+        """
+        opened = list(self._open_files)
+        ignored = self._history.in_background.union(new_paths)
+        missing = sorted(moment.offsets.keys() - ignored - {each.path for each in opened})
+        if not missing:
+            return None
+        ignored.update(moment.offsets, descriptors.mapped_paths())
+        surplus = [each for each in opened if not each.is_stream and each.path not in ignored]
+        if not surplus:
+            return None
+        is_clear = len(surplus) == len(missing) == 1
+        _tell_of_replaced(missing[0], surplus[0].path, is_redirected=is_clear)
+        if not is_clear:
+            return None
+        (replaced,) = surplus
+        if self._history.is_ours(replaced.path, status_of(replaced.path)):
+            self._history.seal(replaced.path, status_of(replaced.path))
+        replaced.path = missing[0]
+        return replaced
 
     def not_yet_made(self) -> set[str]:
         """Return the logs to hide from the script, until the redone steps come to their first row."""
@@ -124,3 +168,16 @@ class Moments:
             descriptors.reconnect([opened.descriptor], opened.path)
             self._history.seal(opened.path, status_of(opened.path))
             opened.inode = os.fstat(opened.descriptor).st_ino
+
+
+def _tell_of_replaced(missing: str, surplus: str, *, is_redirected: bool) -> None:
+    if is_redirected:
+        outcome = f"What it writes there now goes to {shown(missing)}, but the object's `name` is still the other's."
+    else:
+        outcome = "Rows may go to the wrong file, or be lost."
+    message = (
+        f"WARNING: at the saved step the script had {shown(missing)} open, and now it holds {shown(surplus)} instead, "
+        f"since a file object that is open for writing can't be saved. {outcome} To avoid this, open the file with "
+        'mode "a" for each write.'
+    )
+    events.inexact("files", message, once=message)

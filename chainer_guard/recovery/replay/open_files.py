@@ -8,6 +8,7 @@ import gc
 import io
 import os
 import posix
+import sys
 import weakref
 from dataclasses import dataclass
 from typing import IO, Any, Callable, Iterator
@@ -21,6 +22,7 @@ from .workers import Workers
 
 STOCK_FILE_IO = io.FileIO
 STREAM_SUFFIXES = (".bz2", ".gz", ".npz", ".pdf", ".tar", ".tgz", ".wav", ".xz", ".zip")
+STANDARD_OUTPUTS = (1, 2)
 
 
 @dataclass(eq=False)
@@ -180,6 +182,33 @@ class OpenFiles:
                 if opened.is_watched:
                     self._notice_writes(opened)
 
+    def before_replacing(self, descriptor: int) -> None:
+        """Look at a descriptor's offset for the last time, since `os.dup2` is about to put another file behind it."""
+        self.catch_up()
+        for opened in self:
+            if opened.descriptor == descriptor and opened.is_watched:
+                self._notice_unseen_writes(opened)
+
+    def note_duplicate(self, original: int, duplicate: int) -> None:
+        """Follow a second descriptor of an open file. It may outlive the first, as after `os.dup2(log.fileno(), 1)`."""
+        for replaced in [opened for opened in self._files if opened.descriptor == duplicate]:
+            replaced.is_watched = False
+            self._forget(replaced)
+        first = next((opened for opened in self if opened.descriptor == original), None)
+        if first is None:
+            return
+        second = OpenFile(
+            first.path,
+            duplicate,
+            inode=os.fstat(duplicate).st_ino,
+            appends=first.appends,
+            is_stream=first.is_stream,
+            may_be_mapped=first.may_be_mapped,
+            is_first_opening=first.is_first_opening,
+            is_draft=first.is_draft,
+        )
+        self.add(second)
+
     def renamed(self, old: str, new: str | None) -> None:
         """Follow a file or a folder to its new name. None means that the file has been removed."""
         for opened in list(self._files):
@@ -202,10 +231,18 @@ class OpenFiles:
     def flush_buffers(self) -> None:
         for opened in list(self._files):
             opened.follow_wrappers()
-        for file in [self.batch.open_file(), *(opened.python_file() for opened in list(self._files))]:
+        files = [self.batch.open_file(), *(opened.python_file() for opened in list(self._files))]
+        for file in [*files, *self._redirected_streams()]:
             if file is not None:
                 with contextlib.suppress(OSError, ValueError, RuntimeError):  # The script's own flush will tell it.
                     file.flush()
+
+    def _redirected_streams(self) -> list[IO[Any] | None]:
+        """Return Python's standard streams, if the script has put one of its files behind their descriptors."""
+        if not any(opened.descriptor in STANDARD_OUTPUTS for opened in list(self._files)):
+            return []
+        streams = (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__)
+        return [stream for stream in streams if isinstance(stream, io.IOBase)]
 
     def catch_up(self) -> None:
         """Tell the history of all the files that have been made or closed. Do this before a change to any path."""
@@ -225,12 +262,15 @@ class OpenFiles:
             self._workers.take_reports()
         closed = [opened for opened in self._files if not opened.has_descriptor()]
         for opened in closed:
-            self._files.remove(opened)
-            if not opened.is_draft:
-                self._seal(opened)
-                if opened.may_be_mapped:
-                    self._maybe_mapped[opened.path] = opened
+            self._forget(opened)
         return bool(closed)
+
+    def _forget(self, opened: OpenFile) -> None:
+        self._files.remove(opened)
+        if not opened.is_draft:
+            self._seal(opened)
+            if opened.may_be_mapped:
+                self._maybe_mapped[opened.path] = opened
 
     def _seal(self, opened: OpenFile) -> None:
         history = self._history
@@ -297,7 +337,7 @@ class OpenFiles:
         if self.report_append is not None and opened.appends:
             self.report_append(opened.path, opened.settled_size, 0)
         # C code and commands write through the descriptor unseen. That matters only for a file which runs may share.
-        if not opened.appends or any(_is_file_of(standard, opened.path) for standard in (1, 2)):
+        if not opened.appends or any(_is_file_of(standard, opened.path) for standard in STANDARD_OUTPUTS):
             self._history.note_exclusive(opened.path)
 
     def before_bare_write(self, descriptor: int, data: Any) -> None:

@@ -413,9 +413,10 @@ class Restart(outputs.Tracker):
         self._tell_of_unchecked_caches()
         arrival.hand_over({} if moment is None else moment.offsets)
         self.moments.leftover_folders = arrival.leftover_folders
-        self.open_files.carry_over()
         if moment is not None:
             self.moments.go_on_from(moment)
+            self.moments.follow_replaced(moment, arrival.adopted)
+        self.open_files.carry_over()
         if self._relauncher is not None:
             self._relauncher.close()
         self._sources.record()
