@@ -23,6 +23,7 @@ parser.add_argument("--catch", action="store_true")
 parser.add_argument("--leaving-seconds", type=float, default=mpi_exit.LEAVING_SECONDS)
 parser.add_argument("--resume", default=True)
 parser.add_argument("--shared-batches", action="store_true")
+parser.add_argument("--gather", action="store_true")
 parser.add_argument("--gpu", action="store_true")
 args = parser.parse_args()
 
@@ -47,7 +48,20 @@ class Model(nets.Net):
             raise ValueError("one rank's trouble")
         if due("preempt"):
             os.kill(os.getpid(), signal.SIGTERM)
+        if due("nan"):
+            return loss * float("nan")
         return loss
+
+
+class GatheringUpdater(chainer.training.StandardUpdater):
+    """Updates with the gradients of three batches."""
+
+    def update_core(self):
+        if self.iteration % 3 == 0:
+            model.cleargrads()
+        model(*self.converter(batches.next(), self.device)).backward()
+        if self.iteration % 3 == 2:
+            optimizer.update()
 
 
 def fill_or_die(buffer, state, number, fill=buffers.SnapshotBuffer.fill):
@@ -76,7 +90,8 @@ data = chainermn.scatter_dataset(nets.samples(22) if comm.rank == 0 else None, c
 batches = chainer.iterators.SerialIterator(data, 4)
 if args.shared_batches:
     batches = chainermn.iterators.create_synchronized_iterator(batches, comm)
-updater = chainer.training.StandardUpdater(batches, optimizer, device=device)
+updater_class = GatheringUpdater if args.gather else chainer.training.StandardUpdater
+updater = updater_class(batches, optimizer, device=device)
 trainer = chainer.training.Trainer(updater, (12, "iteration"), args.out)
 evaluator = chainer.training.extensions.Evaluator(
     chainer.iterators.SerialIterator(data, 4, False, False), model, device=device

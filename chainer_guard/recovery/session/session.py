@@ -257,12 +257,22 @@ class Session:
         if due & _SAVE:
             self.ranks.prune(self.directory, self._options.keep)
         if due & _STOP:
-            if not self._delays_stop(now):
+            if self.ranks.everywhere(not self._delays_stop(now)):
                 self._stop()
+        elif due and self._job_waits_for_clean_gradients():
+            self._needs_file = bool(due & _SAVE)
         elif due:
             if not self._stepper.forbids_snapshot():
                 self._snapshot_with_values(save=bool(due & _SAVE))
             self._needs_file = bool(due & _SAVE) and self._stepper.forbids_snapshot()
+
+    def _job_waits_for_clean_gradients(self) -> bool:
+        """Return whether any rank of an MPI job has NaN in gradients that it is gathering. This is a collective.
+
+        No rank may take a snapshot then, since they have to keep one in common. A single process finds such NaN
+        when it captures its state.
+        """
+        return self.ranks.size > 1 and not self.ranks.everywhere(not self._stepper.waits_for_clean_gradients())
 
     def _snapshot_with_values(self, *, save: bool) -> None:
         copies = self._reported.start_copies()
@@ -372,16 +382,14 @@ class Session:
         """Return whether to take another step before a stop, so that NaN in unused gradients may be cleared."""
         if self._stop_deadline is None:
             self._stop_deadline = now + running_ahead.MAX_SECONDS
-        if now < self._stop_deadline and self._stepper.waits_for_clean_gradients():
-            return True
-        self._stop_deadline = None
-        return False
+        return now < self._stop_deadline and self._stepper.waits_for_clean_gradients()
 
     def _stop(self) -> None:
         """Save, and give the waiting signal its effect."""
+        self._stop_deadline = None
         self.stop_requests.saving()
         number = self.stop_requests.pending = self.stop_requests.pending or signal.SIGTERM
-        self._save_and_wait(whole=True)
+        self._save_and_wait(whole=not self._job_waits_for_clean_gradients())
         if number != signal.SIGINT and not self._is_supervised:
             record_fault(diagnose_kind("preempted", f"the run was sent {signal.Signals(number).name}"))
         self._say_saved()

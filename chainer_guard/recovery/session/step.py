@@ -243,7 +243,7 @@ class Stepper:
         self._is_searching = False
 
     def _note_gathered_nan(self) -> None:
-        if self._heals_nan and self._is_alone:
+        if self._heals_nan:
             self._gathered.look(self._place.iteration)
 
     def _suspects_earlier_steps(self, error: Exception, place: Place) -> bool:
