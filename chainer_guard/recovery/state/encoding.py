@@ -267,7 +267,7 @@ class Encoder:
             self._name_unsaved(value.note)
         if type(value) in (NoValue, Unsavable):
             return {"t": "left"}
-        if handles.is_progress_bar(value) and not self.surveying and "#own" not in path:
+        if handles.is_display(value) and not self.surveying and "#own" not in path:
             return self._new_handle(value, path)
         origin = self.setup.originals.path_of(value)
         if self.surveying and "#own" not in path:
@@ -396,14 +396,26 @@ class Encoder:
         return node
 
     def _add_contents(self, node: Node, handle: Any, contents: dict[str, Any], path: str) -> None:
-        is_read = self._handle_uses().reads_any(path.rpartition("/")[2], contents)
+        uses = self._handle_uses()
+        is_read = uses.reads_any(path.rpartition("/")[2], handles.names_of_contents(handle))
+        if isinstance(handle, chainer.Reporter) and uses.asks_for_current_reporter:
+            is_read |= uses.reads_under_any_name(["observation"])
         if handles.counts_by_itself(handle):
             if is_read:
                 self._name_unsaved(f"{path} is a progress bar around an iterable, whose count `n` can't be saved")
-        elif is_read or handles.is_progress_bar(handle):  # A count is cheap to save, and may be read by another name.
+        elif is_read or self._keeps_unread_contents(handle):
             node["class"] = class_name(type(handle))
             node["contents"] = self.fields(contents, path + "#contents")
             node["is_read"] = is_read
+
+    def _keeps_unread_contents(self, handle: Any) -> bool:
+        """Return whether to save contents that no code reads under the handle's own name.
+
+        A bar's count is cheap, and may be read under another name. A line of the set-up's may be drawn at the end.
+        """
+        if handles.is_line(handle):
+            return self.setup.originals.path_of(handle) is not None
+        return handles.is_display(handle)
 
     def _is_in_a_new_link(self, path: str) -> bool:
         """Return whether the path lies in a link that the run has copied. A restore copies a live one, whole."""

@@ -35,6 +35,8 @@ class HandleUses:
     def __init__(self, roots: Iterable[Any]) -> None:
         self.reads_results = False
         """Whether any line uses the value that a `result()` returns."""
+        self.asks_for_current_reporter = False
+        """Whether the code gets a Reporter from `get_current_reporter`, and so may read it under any name."""
         self._polled: set[str] = set()
         self._polls_unnamed = False
         self._attributes_read: dict[str, set[str]] = collections.defaultdict(set)
@@ -55,12 +57,17 @@ class HandleUses:
         """Return whether the code reads one of these attributes from a variable or an attribute of this name."""
         return not self._attributes_read[name].isdisjoint(attributes)
 
+    def reads_under_any_name(self, attributes: list[str]) -> bool:
+        """Return whether the code reads one of these attributes from anything."""
+        return any(not read.isdisjoint(attributes) for read in self._attributes_read.values())
+
     def is_assigned_untested(self, name: str) -> bool:
         """Return whether the code assigns this name without testing it first, and so won't notice that it is empty."""
         return name in self._assigned and name not in self._tested_first
 
     def _add(self, code: CodeType, namespace: dict[str, Any]) -> None:
         instructions = bytecode.instructions_of(code)
+        self.asks_for_current_reporter |= "get_current_reporter" in code.co_names
         seen: set[str] = set()
         for index, instruction in enumerate(instructions):
             name = instruction.argval

@@ -7,8 +7,8 @@ No checkpoint holds a handle, and a restart has the one that its own set-up made
 lock. But a handle from which the training gets values has a *subject*, here the file, and the two have to agree.
 Where the restart has no handle at all, a file that was open only for reading is opened again.
 
-A few handles have *contents* that a script may read back, such as a progress bar's count or a Reporter's observation.
-Those are saved, and put into the handle that the restart has made in the same place.
+A few handles have *contents* that a script may read back, such as a progress bar's count, the points of a plotted line
+or a Reporter's observation. Those are saved, and put into the handle that the restart has made in the same place.
 """
 
 from __future__ import annotations
@@ -23,7 +23,15 @@ import chainer
 import numpy
 
 from .kinds import ATOMS, qualified_name, rules_for
-from .members import attributes_of
+from .members import attributes_of, set_attributes
+
+_LINE = "matplotlib.lines.Line2D"
+# By the name of a class or of its base, the attributes that hold what a display shows.
+_SHOWN = {
+    "tqdm.std.tqdm": ("n", "last_print_n"),
+    _LINE: ("_xorig", "_yorig"),
+}
+_GETTERS_OF_A_LINE = ("get_data", "get_xdata", "get_xydata", "get_ydata")
 
 _tokens_of_jobs: weakref.WeakKeyDictionary[Any, bytes] = weakref.WeakKeyDictionary()
 
@@ -44,28 +52,52 @@ def has_subject(value: Any) -> bool:
     return subject_of(value) is not None
 
 
-def is_progress_bar(value: Any) -> bool:
+def is_display(value: Any) -> bool:
+    """Return whether a value is a `tqdm` bar or a plotted line, whose contents are saved."""
+    return _display_class(value) is not None
+
+
+def is_line(value: Any) -> bool:
+    return _display_class(value) == _LINE
+
+
+def _display_class(value: Any) -> str | None:
     cls: Any = type(value)
-    return _is_tqdm(cls)
+    return _display_among_bases(cls)
 
 
 @functools.lru_cache(maxsize=4096)
-def _is_tqdm(cls: type) -> bool:
-    return rules_for(cls).is_handle and "tqdm.std.tqdm" in map(qualified_name, cls.__mro__)
+def _display_among_bases(cls: type) -> str | None:
+    if not rules_for(cls).is_handle:
+        return None
+    return next((name for name in map(qualified_name, cls.__mro__) if name in _SHOWN), None)
 
 
 def counts_by_itself(handle: Any) -> bool:
     """Return whether this is a progress bar around an iterable. It keeps its count where no restore can set it."""
-    return is_progress_bar(handle) and vars(handle).get("iterable") is not None
+    return is_display(handle) and vars(handle).get("iterable") is not None
 
 
 def contents_of(handle: Any) -> dict[str, Any]:
     """Return the attributes of a handle that a script may read back."""
-    if is_progress_bar(handle):
-        return {name: value for name, value in vars(handle).items() if name in ("n", "last_print_n")}
+    if (name := _display_class(handle)) is not None:
+        return {key: value for key, value in vars(handle).items() if key in _SHOWN[name]}
     if issubclass(type(handle), (chainer.Reporter, chainer.FunctionHook)):
         return attributes_of(handle)
     return {}
+
+
+def names_of_contents(handle: Any) -> list[str]:
+    """Return the attributes and methods through which a script would read a handle's contents."""
+    if is_line(handle):
+        return list(_GETTERS_OF_A_LINE)
+    return list(contents_of(handle))
+
+
+def put_contents(handle: Any, contents: dict[str, Any]) -> None:
+    set_attributes(handle, contents)
+    if is_line(handle):  # It draws from a converted copy of its points.
+        set_attributes(handle, {"_invalidx": True, "_invalidy": True})
 
 
 def how_to_open(handle: Any) -> dict[str, Any] | None:

@@ -225,7 +225,7 @@ class Restore(Decoder):
             return handle
         if class_name(type(handle)) == node["class"] and not handles.counts_by_itself(handle):
             contents = self._fields(node["contents"], handles.contents_of(handle), path + "#contents")
-            self._later(members.set_attributes, handle, contents)
+            self._later(handles.put_contents, handle, contents)
         elif node["is_read"]:
             self.inexact.append(f"{path} was made during the run and can't be rebuilt")
         return handle

@@ -73,7 +73,7 @@ class Scope(NamedTuple):
     def _is_state(self, name: str, value: Any) -> bool:
         if type(value) in ATOMS or caches.remembers_draws(value):
             return True
-        if rules_for(type(value)).is_only_filled or handles.is_progress_bar(value):
+        if rules_for(type(value)).is_only_filled or handles.is_display(value):
             return self.is_needed(name) or any(value is entered for entered in chainer.reporter._get_reporters())
         if _is_unsavable(value):
             may_matter = not is_incidental(value) or handles.has_subject(value) or is_process_queue(value)

@@ -213,6 +213,33 @@ def test_a_reporter_that_the_run_has_made_is_filled_or_named(tmp_path):
     assert second.load(path).reporter.observation == {"loss": 2}
 
 
+def test_a_reporter_that_is_read_as_the_current_one_is_filled_or_named(tmp_path):
+    def start():
+        return Script(step=lambda: chainer.get_current_reporter().observation, held=None)
+
+    first = start()
+    first.v.held = chainer.Reporter()
+    first.v.held.report({"loss": 2})
+    path = first.save(tmp_path)
+    start().load(path, notes=["script/module/held was made during the run and can't be rebuilt"])
+
+    second = start()
+    second.v.held = chainer.Reporter()
+    assert second.load(path).held.observation == {"loss": 2}
+
+
+def test_a_line_that_the_run_has_plotted_is_named_only_if_it_is_read(tmp_path):
+    lines = pytest.importorskip("matplotlib.lines")
+
+    def start():
+        return Script(step=lambda v: v.read.get_ydata(), read=None, shown=None)
+
+    first = start()
+    first.v.read = lines.Line2D([1], [2])
+    first.v.shown = lines.Line2D([3], [4])
+    start().load(first.save(tmp_path), notes=["script/module/read was made during the run and can't be rebuilt"])
+
+
 def test_an_object_that_cannot_be_looked_at_is_not_taken_for_unchanged(tmp_path):
     class Endless(dict):
         def __len__(self):

@@ -80,6 +80,29 @@ trainer.extend(extension)
 trainer.run()
 print("result", digest(model), trainer.observation["calls"])
 """
+LIVE_PLOT = """
+from parts import *
+from matplotlib.lines import Line2D
+
+curve = Line2D([], [])
+rates = Line2D([], [])
+
+def draw(trainer):
+    step = trainer.updater.iteration
+    curve.set_data(np.append(curve.get_xdata(), step), [*curve.get_ydata(), float(model.loss.array)])
+    curve.recache()
+    if step == 2:
+        rates.set_data([1, 2], [3, 4])
+    tick(step)
+
+model = L.Classifier(Net())
+batches = chainer.iterators.SerialIterator(chainer.datasets.TupleDataset(X, Y), 8)
+updater = chainer.training.StandardUpdater(batches, chainer.optimizers.Adam().setup(model))
+trainer = chainer.training.Trainer(updater, (14, "iteration"))
+trainer.extend(draw)
+trainer.run()
+print("result", curve.get_xydata().tolist(), rates.get_xydata().tolist())
+"""
 LATE_LOOPS = """
 from parts import *
 
@@ -148,5 +171,15 @@ def test_a_snapshot_is_taken_only_in_a_loop_that_a_restart_can_get_back_into(tmp
     done = guarded(tmp_path, "train.py", strike="SIGKILL:7 SIGKILL:13")
     within_first, before_second = (event["iteration"] for event in events(tmp_path, "resume"))
     assert 2 < within_first <= before_second <= 8
+    assert results(done.stdout.splitlines()) == results(plain(tmp_path, "train.py")), done.stderr
+    assert not events(tmp_path, "inexact"), done.stderr
+
+
+@pytest.mark.slow
+def test_a_plotted_line_keeps_its_points(tmp_path):
+    pytest.importorskip("matplotlib")
+    write(tmp_path, LIVE_PLOT)
+    done = guarded(tmp_path, "train.py", strike="SIGKILL:8")
+    assert events(tmp_path, "resume")[0]["iteration"] > 2
     assert results(done.stdout.splitlines()) == results(plain(tmp_path, "train.py")), done.stderr
     assert not events(tmp_path, "inexact"), done.stderr
