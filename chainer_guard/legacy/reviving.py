@@ -19,7 +19,7 @@ from . import chainer, eras, open_choices, python314, restoring
 from .arrays import widening
 from .cpu import scope as cpu_scope
 from .eras import LAST_CHAINER, Age, Era, ProjectEras, Release
-from .substitutes import files
+from .substitutes import files, old_results
 
 # The release of Chainer that this process imitates, once `install` has been called.
 _imitated: Release | None = None
@@ -41,8 +41,11 @@ def install(
         from ..core import hash_order
 
         hash_order.text_is_unicode = True
-    if any(era.age is Age.OLD for era in (decision.era, *decision.places.values())):
+    oldest = max(era.age for era in (decision.era, *decision.places.values()))
+    if oldest is Age.OLD:
         files.restore_text()
+    if oldest >= Age.NUMPY_1:
+        old_results.install()
     if is_first:
         restoring.install()
         widening.install()
@@ -57,6 +60,7 @@ def install(
 def _restore_process_defaults(era: Era) -> None:
     """Restore the settings that exist once in a process. They follow the script, and `revive` leaves them alone."""
     Patch("plain-scalars", era.age >= Age.NUMPY_1, [Change("numpy", _print_scalars_plainly)]).install()
+    Patch("object-text", era.age >= Age.NUMPY_1, [Change("pandas", old_results.keep_text_as_objects)]).install()
     python314.restore_forking(era)
 
 

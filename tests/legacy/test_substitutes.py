@@ -98,3 +98,10 @@ def test_only_an_old_script_passes_over_empty_matches(monkeypatch, is_old, words
     monkeypatch.setattr(eras, "caller_is_old", lambda: is_old)
     assert standard.split(re.split, " *", "ab c") == standard.split(re.compile(" *").split, "ab c") == words
     assert standard.split(re.split, "(?=B)", "aB") == ["a", "B"]
+
+
+def test_frombuffer_reads_text_in_a_file_that_may_be_python_2(folder):
+    folder.write("main.py", "# coding: utf-8\nimport numpy\nprint(numpy.frombuffer('AC', 'u1'))\n")
+    result = folder.run("main.py")
+    assert result.stdout == "[65 67]\n"
+    assert "gives text to frombuffer" in result.stderr

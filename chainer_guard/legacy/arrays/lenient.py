@@ -13,7 +13,7 @@ from .. import eras, table
 from ..reporting import note_repair, say_at_line
 from ..rows import Kind, Removal, load
 from ..substitutes.arguments import single, whole
-from . import promotion
+from . import columns, promotion
 
 _ARRAYS = {("numpy", "ndarray"), ("cupy", "ndarray"), ("chainer.variable", "Variable")}
 _MAX_DIMENSIONS = 32
@@ -117,7 +117,9 @@ def passed_on(found: Any, name: str) -> Any:
 
 def _is_method_of(owner: type, found: Any, name: str) -> bool:
     is_method = isinstance(found, (types.MethodType, types.BuiltinMethodType))
-    return is_method and isinstance(found.__self__, owner) and getattr(found, "__name__", None) == name
+    if not is_method or getattr(found, "__name__", None) != name:
+        return False
+    return isinstance(found.__self__, owner) or found.__self__ is owner
 
 
 def _call(source: str, /, *arguments: Any, **options: Any) -> Any:
@@ -163,12 +165,17 @@ def values(data: Any) -> Any:
 def indexable(value: Any) -> Any:
     """Return `value`, or for an array something that takes the old kinds of index too."""
     kind: Any = type(value)
-    return OldIndexing(value) if _is_array(kind) else value
+    stand_in = _indexing_for(kind)
+    return value if stand_in is None else stand_in(value)
 
 
 @functools.lru_cache(maxsize=1024)
-def _is_array(kind: type) -> bool:
-    return any((each.__module__, each.__name__) in _ARRAYS for each in kind.__mro__)
+def _indexing_for(kind: type) -> Callable[[Any], Any] | None:
+    if any((each.__module__, each.__name__) in _ARRAYS for each in kind.__mro__):
+        return OldIndexing
+    if str(kind.__module__).partition(".")[0] == "pandas":
+        return columns.indexable
+    return None
 
 
 class OldIndexing:

@@ -21,7 +21,7 @@ from ...core.source.names import last_name
 from ...core.source.source import Source
 from .. import table
 from ..eras import Age
-from . import lenient, promotion, updates
+from . import columns, lenient, promotion, updates
 
 OPERATORS = {
     ast.Add: "add",
@@ -246,13 +246,17 @@ class _LenientRewriter(ast.NodeTransformer):
         applied_name = self._name_of(applied) if applied else ""
         self._called_or_opened.update(filter(None, (node.func, applied)))
         self.generic_visit(node)
+        keywords = {keyword.arg for keyword in node.keywords}
         takes_one = len(node.args) == 1 and not node.keywords and not isinstance(node.args[0], ast.Starred)
         if callee_name in lenient.TAKES_NUMBER and takes_one and _can_be_read_twice(node.func):
             # Tight loops are full of `int(x)`, and looking at `x` is much quicker than standing in for `int`.
             function = copy.deepcopy(node.func)
             node.args[0] = self._call(lenient.number, node.args[0], function, ast.Constant(callee_name), at=node)
-        else:
+        elif callee_name != "fillna" or keywords & {"method", None}:
+            # Any other `fillna` needs no stand-in, which would keep pandas from warning that the line has no effect.
             node.func = self._as_it_was(node.func, callee_name)
+        if self._has_numpy_1 and "inplace" in keywords and callee_name in columns.CHANGING_METHODS:
+            node.func = self._call(columns.in_place, node.func, at=node.func)
         if applied:
             node.args[0] = self._as_it_was(node.args[0], applied_name)
         return node

@@ -36,7 +36,12 @@ ROWS = [
     ),
     *_PANDAS_2.calls("pandas", "read_csv read_table", f"{_PANDAS}:read_table", "Use sep, on_bad_lines and squeeze()."),
     _PANDAS_2.call(f"{_FRAME}.drop", f"{_PANDAS}:with_axis", "Pass the axis by keyword."),
-    _PANDAS_2.call("pandas:concat", f"{_PANDAS}:with_axis", "Pass the axis by keyword."),
+    _PANDAS_2.call("pandas:concat", f"{_PANDAS}:concat", "Pass the axis by keyword."),
+    _PANDAS_2.call("pandas:get_dummies", f"{_PANDAS}:get_dummies", 'Pass dtype="uint8", which was the default.'),
+    *(
+        Release("pandas", "0.23").call(name, f"{_PANDAS}:from_mapping", "Sort the keys of a dict, as pandas did.")
+        for name in (_FRAME, _SERIES, f"{_FRAME}.from_dict")
+    ),
     _PANDAS_3.name(f"{_FRAME}.applymap", f"{_FRAME}.map"),
     *(
         _PANDAS_3.call(f"{owner}.fillna", f"{_PANDAS}:fillna", "Use ffill or bfill.", "method")
@@ -66,6 +71,9 @@ ROWS = [
             "preprocessing": "data label",
         }.items()
         for name in names.split()
+    ),
+    *Release("scikit-learn", "0.24").calls(
+        "sklearn.model_selection", "KFold StratifiedKFold", f"{_SKLEARN}:splitter", "Give a seed only with shuffle."
     ),
     Release("scikit-learn", "1.2").lost("sklearn.datasets:load_boston", "Add it with: pip install 'scikit-learn<1.2'"),
     *(

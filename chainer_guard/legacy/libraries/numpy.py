@@ -122,6 +122,7 @@ ROWS = [
     _2_0.call("numpy:unique", f"{_OURS}:unique", "Flatten the inverse that it returns."),
     _2_0.call("numpy:set_printoptions", f"{_OURS}:set_printoptions", "Pass threshold=sys.maxsize, not nan."),
     _2_3.call("numpy:fromstring", f"{_OURS}:from_bytes", "Use numpy.frombuffer for bytes."),
+    Release("Python", "3.0").call("numpy:frombuffer", f"{_OURS}:from_buffer", "Pass bytes, not text."),
     *_2_3.rebuilt("numpy:ndarray", ".substitutes.python", tostring="tobytes"),
     *_2_4.rebuilt("numpy", _OURS, in1d="numpy.isin"),
     *_2_4.renamed("numpy", "numpy", trapz="trapezoid"),

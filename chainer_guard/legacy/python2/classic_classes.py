@@ -54,6 +54,7 @@ class Diamond(metaclass=DepthFirst):
 
 def bases_of(metaclass: Any, *bases: Any) -> tuple[Any, ...]:
     """Return the bases for a class that was written with these, and with this `__metaclass__` or None."""
+    bases = _with_object_last(bases)
     if metaclass is None and all(map(_is_classic, bases)):
         ancestors = list(_depth_first(bases))
         if len(set(ancestors)) < len(ancestors):
@@ -65,6 +66,19 @@ def bases_of(metaclass: Any, *bases: Any) -> tuple[Any, ...]:
     # Calling `both` would run the script's metaclass, which may keep a list of its classes.
     empty = type.__new__(both, Diamond.__name__, (), {})
     return (empty, *bases)  # Python gives up at the first conflict, so this goes first.
+
+
+def _with_object_last(bases: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Reorder the bases of `class Model(object, Mixin)`, which Python 3 refuses.
+
+    If the mixin has a method that `object` hid, such as `__init__`, the order matters and the refusal stays.
+    """
+    if not bases or bases[0] is not object or not all(map(_is_classic, bases[1:])):
+        return bases
+    defined = {name for kind in _depth_first(bases[1:]) for name in vars(kind)}
+    if defined & (vars(object).keys() - {"__doc__"}):
+        return bases
+    return (*bases[1:], object)
 
 
 def add_metaclass(metaclass: type) -> Callable[[Any], Any]:

@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from ...core.containers import Python2Dict, Python2FrozenSet, Python2Set
-from ...core.patches import Change, Patch, Stock, wrap
+from ...core.patches import Change, Patch, Stock, edit, wrap
 from ...core.strings import ByteString
 from .. import eras
 from ..substitutes import files
@@ -22,6 +22,7 @@ def install() -> None:
     parts = [
         Change("yaml", _teach_yaml),
         Change("multiprocessing.reduction", _teach_multiprocessing),
+        edit("xml.etree.ElementTree:_serialize_xml", "list(elem.items())", "_attributes_of(elem)", _attributes_of),
         wrap("logging:LogRecord.getMessage", _formatting_as_python_2),
     ]
     Patch("python-2-classes", True, parts).install()
@@ -41,6 +42,13 @@ def _teach_multiprocessing(reduction: ModuleType) -> None:
     reduction.register(ByteString, lambda text: (ByteString, (memoryview(text).tobytes(),)))
     for kind in (Python2Set, Python2FrozenSet):
         reduction.register(kind, lambda keys: (type(keys), (list(keys),)))
+
+
+def _attributes_of(element: Any) -> list[Any]:
+    """Return an XML element's attributes in the order in which they are written. Python 2 sorted them."""
+    if eras.of_caller().python == 2:
+        return sorted(element.items())
+    return list(element.items())
 
 
 def _formatting_as_python_2(stock: Stock) -> Stock:

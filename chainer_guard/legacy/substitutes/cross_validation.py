@@ -27,13 +27,19 @@ def KFold(n: int, n_folds: int = 3, shuffle: bool = False, random_state: Any = N
 
 def StratifiedKFold(y: Any, n_folds: int = 3, shuffle: bool = False, random_state: Any = None) -> list[Any]:
     """Return folds in which each label is split on its own. Today's class deals the samples out differently."""
+    fold_of = fold_of_each(y, n_folds, shuffle, random_state)
+    return [(numpy.flatnonzero(fold_of != fold), numpy.flatnonzero(fold_of == fold)) for fold in range(n_folds)]
+
+
+def fold_of_each(y: Any, n_folds: int, shuffle: bool, random_state: Any) -> Any:
+    """Return, for each sample, the number of the stratified fold in which it is tested."""
     labels = numpy.asarray(y)
     fold_of = numpy.zeros(len(labels), int)
     for label in numpy.unique(labels):
         members = numpy.flatnonzero(labels == label)
         for fold, (_, test) in enumerate(KFold(max(len(members), n_folds), n_folds, shuffle, random_state)):
             fold_of[members[test[test < len(members)]]] = fold
-    return [(numpy.flatnonzero(fold_of != fold), numpy.flatnonzero(fold_of == fold)) for fold in range(n_folds)]
+    return fold_of
 
 
 def LeaveOneOut(n: int) -> list[Any]:

@@ -254,6 +254,14 @@ def from_bytes(stock: Function, /, string: Any, dtype: Any = float, count: int =
     return numpy.frombuffer(to_bytes(string), dtype, count).copy()
 
 
+def from_buffer(stock: Function, /, buffer: Any, *arguments: Any, **options: Any) -> Any:
+    """Stand for `frombuffer` in a file that may be Python 2."""
+    if isinstance(buffer, str):
+        note_repair("gives text to frombuffer. Python 2 held text as bytes, so its bytes are read")
+        buffer = to_bytes(buffer)
+    return stock(buffer, *arguments, **options)
+
+
 histogram = renaming("normed", "density")
 _with_method = renaming("interpolation", "method")
 

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import collections
+import contextlib
 from typing import Any
 
 import numpy
 import pandas
 
+from .. import eras
 from ..reporting import note_repair
 from .arguments import Function
 from .numpy import writable
@@ -42,7 +45,7 @@ def append(data: Any, other: Any, ignore_index: bool = False, **options: Any) ->
     if data.ndim == 2 and others and not isinstance(others[0], pandas.DataFrame):
         others = [pandas.DataFrame(others)]  # They are rows.
     # An empty frame had no say in the types of the columns.
-    joined = pandas.concat([data, *others], ignore_index=ignore_index, **options)
+    joined = concat(pandas.concat, [data, *others], ignore_index=ignore_index, **options)
     return joined if len(data) else joined.infer_objects()
 
 
@@ -85,6 +88,56 @@ def with_axis(stock: Function, /, *arguments: Any, **options: Any) -> Any:
         note_repair("passes the axis by position. pandas allowed that until 2.0, so it is passed by keyword")
         return stock(arguments[0], axis=arguments[1], **options)
     return stock(*arguments, **options)
+
+
+def concat(stock: Function, /, *arguments: Any, **options: Any) -> Any:
+    """Stand for `concat`. Until 1.0, it sorted the other axis if the tables' labels along it differed."""
+    if arguments and isinstance(arguments[0], (list, tuple)) and eras.caller_is_old():
+        axis = arguments[1] if len(arguments) > 1 else options.get("axis", 0)
+        name = "index" if axis in (1, "columns") else "columns"
+        labels = [getattr(table, name) for table in arguments[0] if hasattr(table, name)]
+        labels = [each for each in labels if len(each)]
+        if options.get("join", "outer") == "outer" and any(not each.equals(labels[0]) for each in labels):
+            options.setdefault("sort", True)
+    return with_axis(stock, *arguments, **options)
+
+
+def get_dummies(stock: Function, /, *arguments: Any, **options: Any) -> Any:
+    """Stand for `get_dummies`, which gave numbers. Today's booleans turn a frame's `values` into objects."""
+    if eras.caller_is_old():
+        options.setdefault("dtype", numpy.uint8)
+    return stock(*arguments, **options)
+
+
+def from_mapping(stock: Function, /, *arguments: Any, **options: Any) -> Any:
+    """Make a DataFrame or a Series. The keys of a dict were sorted, which decided the order of a model's features.
+
+    That held on Python 2, and until pandas 0.23, which came out with Chainer 4. For a list of dicts it held until 0.25,
+    which came out with Chainer 6.
+    """
+    made = stock(*arguments, **options)
+    data = arguments[0] if arguments else options.get("data")
+    is_rows = isinstance(data, list) and bool(data) and made.ndim == 2 and _is_unordered(data[0])
+    if not is_rows and not _is_unordered(data):
+        return made
+    era = eras.of_caller()
+    if era.python != 2 and era.chainer >= ((6, 0) if is_rows else (4, 0)):
+        return made
+    names = ("data", "index", "columns") if isinstance(stock, type) else ("data", "orient")
+    given = {**dict(zip(names, arguments)), **options}
+    if given.get("orient", "columns") != "columns":
+        return made
+    has_keys_as_index = made.ndim == 1 or (not is_rows and any(isinstance(each, dict) for each in data.values()))
+    with contextlib.suppress(TypeError):  # Keys that can't be compared stayed as they were.
+        if made.ndim == 2 and given.get("columns") is None:
+            made = made.sort_index(axis=1)
+        if has_keys_as_index and given.get("index") is None:
+            made = made.sort_index()
+    return made
+
+
+def _is_unordered(value: object) -> bool:
+    return isinstance(value, dict) and not isinstance(value, collections.OrderedDict)
 
 
 def fillna(stock: Any, /, *arguments: Any, method: str | None = None, **options: Any) -> Any:

@@ -11,6 +11,7 @@ from sklearn.datasets import get_data_home
 from sklearn.utils import Bunch
 
 from .. import eras
+from ..reporting import note_repair
 from .arguments import Function, renaming
 
 one_hot_encoder = renaming("sparse", "sparse_output")
@@ -68,3 +69,13 @@ def with_arrays(stock: Function, /, *arguments: Any, **options: Any) -> Any:
     if eras.caller_is_old():
         options.setdefault("as_frame", False)
     return stock(*arguments, **options)
+
+
+def splitter(stock: Function, /, *arguments: Any, **options: Any) -> Any:
+    """Make a `KFold` or a `StratifiedKFold`. They took all arguments by position, and ignored a seed without shuffle."""
+    options.update(zip(("n_splits", "shuffle", "random_state"), arguments))
+    if not options.get("shuffle") and options.pop("random_state", None) is not None:
+        note_repair("gives a seed to folds that aren't shuffled. scikit-learn ignored it until 0.24, as is done here")
+    if eras.caller_is_old():
+        options.setdefault("n_splits", 3)
+    return stock(**options)

@@ -251,3 +251,11 @@ print >>None, losses, train(losses)
 boxed = numpy.array([numpy.uint8(250), None])
 boxed[0] += 10
 print boxed[0]
+import xml.etree.ElementTree as ElementTree
+print ElementTree.tostring(ElementTree.fromstring('<box w="3" h="4" />'))
+class Named:
+    """A classic mixin."""
+    name = "net"
+class Model(object, Named):
+    pass
+print Model().name
