@@ -36,7 +36,7 @@ def _noting_origin(stock: Stock) -> Stock:
         found = stock(frame, key)
         era = eras.of_file(sys._getframe(1).f_code.co_filename)
         if era is not None and era.age >= eras.Age.NUMPY_1 and isinstance(found, sys.modules["pandas"].Series):
-            vars(found)[_ORIGIN] = (weakref.ref(frame), key)
+            found.__dict__[_ORIGIN] = (weakref.ref(frame), key)
         return found
 
     return get

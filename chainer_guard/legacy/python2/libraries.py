@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from ...core.containers import Python2Dict, Python2FrozenSet, Python2Set
-from ...core.patches import Change, Patch, Stock, edit, wrap
+from ...core.patches import Change, Edit, Patch, Stock, edit, wrap
 from ...core.strings import ByteString
 from .. import eras
 from ..substitutes import files
@@ -19,7 +19,7 @@ from .formatting import shown, shown_each
 
 @functools.lru_cache(maxsize=None)
 def install() -> None:
-    parts = [
+    parts: list[Edit | Change] = [
         Change("yaml", _teach_yaml),
         Change("multiprocessing.reduction", _teach_multiprocessing),
         edit("xml.etree.ElementTree:_serialize_xml", "list(elem.items())", "_attributes_of(elem)", _attributes_of),

@@ -116,7 +116,7 @@ def from_mapping(stock: Function, /, *arguments: Any, **options: Any) -> Any:
     which came out with Chainer 6.
     """
     made = stock(*arguments, **options)
-    data = arguments[0] if arguments else options.get("data")
+    data: Any = arguments[0] if arguments else options.get("data")
     is_rows = isinstance(data, list) and bool(data) and made.ndim == 2 and _is_unordered(data[0])
     if not is_rows and not _is_unordered(data):
         return made

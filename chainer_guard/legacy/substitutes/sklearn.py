@@ -72,7 +72,7 @@ def with_arrays(stock: Function, /, *arguments: Any, **options: Any) -> Any:
 
 
 def splitter(stock: Function, /, *arguments: Any, **options: Any) -> Any:
-    """Make a `KFold` or a `StratifiedKFold`. They took all arguments by position, and ignored a seed without shuffle."""
+    """Make a `KFold` or a `StratifiedKFold`. They took arguments by position, and ignored a seed without shuffle."""
     options.update(zip(("n_splits", "shuffle", "random_state"), arguments))
     if not options.get("shuffle") and options.pop("random_state", None) is not None:
         note_repair("gives a seed to folds that aren't shuffled. scikit-learn ignored it until 0.24, as is done here")

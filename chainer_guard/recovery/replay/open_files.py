@@ -237,7 +237,7 @@ class OpenFiles:
                 with contextlib.suppress(OSError, ValueError, RuntimeError):  # The script's own flush will tell it.
                     file.flush()
 
-    def _redirected_streams(self) -> list[IO[Any] | None]:
+    def _redirected_streams(self) -> list[io.IOBase]:
         """Return Python's standard streams, if the script has put one of its files behind their descriptors."""
         if not any(opened.descriptor in STANDARD_OUTPUTS for opened in list(self._files)):
             return []
