@@ -114,8 +114,8 @@ def test_one_command_restarts_an_unedited_job(tmp_path):
 
 @pytest.mark.slow
 def test_nan_that_one_rank_gathers_stays_out_of_every_ranks_snapshots(tmp_path):
-    arguments = [SCRIPT, tmp_path / "out", "--gather", "--faults", "nan:1:6"]
+    arguments = [SCRIPT, tmp_path / "out", "--gather", "--faults", "nan:1:7"]
     run = ["-m", "chainer_guard", "run", "--dir", tmp_path / "run", "--launcher", "mpiexec -n 2"]
     expected = final(job(tmp_path / "stock", "--gather"))
     assert final(support.python(*run, *arguments, env=LOCAL, cwd=tmp_path)) == expected
-    assert resumes(tmp_path / "run") == resumes(tmp_path / "run" / "rank-1") == [6]
+    assert resumes(tmp_path / "run") == resumes(tmp_path / "run" / "rank-1") == [7]
