@@ -75,13 +75,14 @@ def refuse_state_in_script(model: ModelFunction) -> None:
     state = [*model.written, *model.counted]
     random_states = random.getstate(), numpy.random.get_state()
     later = [_try_call(model, state, random_states, rewinds=False) for _ in range(_CALLS_IN_A_ROW)]
+    later_numbers = model.call.script_state.changed_numbers()
     first = _try_call(model, state, random_states, rewinds=True)
     if first is None:
         return
     if not all(_are_same(each, first) for each in later):
         raise _depends_on(model, changed)
     for calls in _MUCH_LATER_CALLS:
-        if not model.call.script_state.advance_counters(calls):
+        if not model.call.script_state.advance_counters(calls, later_numbers):
             return
         late = _try_call(model, state, random_states, rewinds=False)
         # The model may refuse such a count, as when it indexes a log with it. Then there is nothing to compare.

@@ -77,10 +77,15 @@ class _SavedObject:
             for key in keys:
                 self._write(key, self.contents.get(key, _ABSENT))
 
-    def advance_counters(self, calls: int) -> bool:
-        """Give each number that one call has changed the value of `calls` such calls. Return whether there is any."""
+    def changed_numbers(self) -> dict[Any, Any]:
+        """Return the numbers that have taken the place of other numbers, by their keys."""
         now = _contents_of(self._owner)
-        counters = [key for key in self._changed_keys() if _are_numbers(now.get(key), self.contents.get(key))]
+        return {key: now[key] for key in self._changed_keys() if _are_numbers(now.get(key), self.contents.get(key))}
+
+    def advance_counters(self, calls: int, later: dict[Any, Any]) -> bool:
+        """Give each counter the value that it has after `calls` calls. Return whether there is any."""
+        now = self.changed_numbers()
+        counters = [key for key in now if now[key] != later.get(key)]
         for key in counters:
             step = now[key] - self.contents[key]
             self._write(key, self.contents[key] + step * calls)
@@ -206,9 +211,16 @@ class ScriptState:
         for saved in self._everything():
             saved.restore()
 
-    def advance_counters(self, calls: int) -> bool:
-        """After one call, set the counters to what they would be after `calls`. Return whether there is any."""
-        advanced = [saved.advance_counters(calls) for saved in self._saved.values()]
+    def changed_numbers(self) -> list[dict[Any, Any]]:
+        """Return the changed numbers of each object, for `advance_counters`."""
+        return [saved.changed_numbers() for saved in self._saved.values()]
+
+    def advance_counters(self, calls: int, later: list[dict[Any, Any]]) -> bool:
+        """After one call, set the counters to what they would be after `calls`. Return whether there is any.
+
+        `later` holds the numbers after several calls. One that is the same there is set only once, and is no counter.
+        """
+        advanced = [saved.advance_counters(calls, numbers) for saved, numbers in zip(self._saved.values(), later)]
         return any(advanced)
 
     def _everything(self) -> list[_SavedObject | _SavedArray]:

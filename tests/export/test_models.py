@@ -377,6 +377,7 @@ def first_time(seen=[]):  # noqa: B006
 
 
 counts = [0]
+sizes = {"width": 0}
 
 
 class Stepping(chainer.Chain):
@@ -402,6 +403,11 @@ class Stepping(chainer.Chain):
     def warms_up(self, x):
         counts[0] += 1
         return self.layer(x) * (self.late_scale if counts[0] > 5000 else 1)
+
+    def measures_once(self, x):
+        if not sizes["width"]:
+            sizes["width"] = x.shape[1]
+        return self.layer(x) / sizes["width"]
 
     def asks_a_global(self, x):
         global is_first
@@ -511,6 +517,12 @@ def test_a_counter_outside_the_links_is_refused_if_it_acts_late(path, late_scale
     else:
         with pytest.raises(GuardError, match="changes the script's counts"):
             export_as_it_is_called(model.warms_up, path, floats(2, 3))
+
+
+def test_a_number_that_only_the_first_call_sets_is_no_counter(path):
+    model = Stepping()
+    export_as_it_is_called(model.measures_once, path, floats(2, 3))
+    assert_close(run(path, x=floats(5, 3))["output"], model.layer(floats(5, 3)) / 3)
 
 
 def test_a_set_up_behind_a_global_flag_is_done_in_each_of_our_calls(path):
