@@ -82,6 +82,20 @@ frame["z"].fillna(0, inplace=True)
 frame["a"][0] = 7
 print(frame.values.tolist())
 """
+APPENDED = """
+import pandas as pd
+log = pd.DataFrame(columns=["epoch", "loss", "accuracy"])
+print list(log.append({"loss": 1, "epoch": 2, "accuracy": 3}, ignore_index=True))
+frame = pd.DataFrame([[1, 2]], columns=["z", "a"])
+print list(frame.append(pd.Series([3, 4], index=["a", "z"]), ignore_index=True)), list(frame.append([{"a": 1}]))
+print list(frame.append({"a": 1, "m": 2, "b": 3}, ignore_index=True)), list(frame.append([{"a": 1, "m": 2}]))
+"""
+# This was printed by Python 2.7 with pandas 0.22.0.
+APPENDED_OUTPUT = """\
+['epoch', 'loss', 'accuracy']
+['z', 'a'] ['z', 'a']
+['z', 'a', 'b', 'm'] ['a', 'm', 'z']
+"""
 ROW = """
 import pandas as pd
 frame = pd.DataFrame([[1.0, None]])
@@ -96,6 +110,11 @@ def test_an_old_script_prints_what_it_did(folder):
     assert result.stdout == OLD_OUTPUT
     assert "ChainedAssignmentError" not in result.stderr
     assert "couldn't apply" not in result.stderr
+
+
+def test_an_appended_row_leaves_the_columns_in_their_order(folder):
+    folder.write("main.py", APPENDED)
+    assert folder.run("main.py").stdout == APPENDED_OUTPUT
 
 
 def test_an_undated_script_keeps_the_results_and_the_warnings_of_today(folder):

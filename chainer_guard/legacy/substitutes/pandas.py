@@ -43,7 +43,15 @@ def from_csv(path: Any, header: Any = 0, sep: str = ",", index_col: Any = 0, **o
 def append(data: Any, other: Any, ignore_index: bool = False, **options: Any) -> Any:
     others = list(other) if isinstance(other, (list, tuple)) else [other]
     if data.ndim == 2 and others and not isinstance(others[0], pandas.DataFrame):
-        others = [pandas.DataFrame(others)]  # They are rows.
+        rows = pandas.DataFrame(others)
+        is_one_row = isinstance(other, (dict, pandas.Series))
+        # Rows left the frame's columns in their order, unless a list of them brought new ones.
+        if is_one_row and eras.caller_is_old():
+            with contextlib.suppress(TypeError):  # Labels that can't be compared stayed as they were.
+                rows = rows.sort_index(axis=1)
+        if is_one_row or rows.columns.isin(data.columns).all():
+            options.setdefault("sort", False)
+        others = [rows]
     # An empty frame had no say in the types of the columns.
     joined = concat(pandas.concat, [data, *others], ignore_index=ignore_index, **options)
     return joined if len(data) else joined.infer_objects()
