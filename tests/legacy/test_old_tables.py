@@ -96,6 +96,15 @@ APPENDED_OUTPUT = """\
 ['z', 'a'] ['z', 'a']
 ['z', 'a', 'b', 'm'] ['a', 'm', 'z']
 """
+NORMALISED = """
+import pandas as pd
+frame = pd.DataFrame({"x": [2.0, 4.0, 6.0]})
+column = frame["x"]
+column -= column.mean()
+column /= 2
+column[0] = 9
+print frame["x"].tolist()
+"""
 ROW = """
 import pandas as pd
 frame = pd.DataFrame([[1.0, None]])
@@ -115,6 +124,11 @@ def test_an_old_script_prints_what_it_did(folder):
 def test_an_appended_row_leaves_the_columns_in_their_order(folder):
     folder.write("main.py", APPENDED)
     assert folder.run("main.py").stdout == APPENDED_OUTPUT
+
+
+def test_every_change_to_a_column_reaches_its_frame(folder):
+    folder.write("main.py", NORMALISED)
+    assert folder.run("main.py").stdout == "[9.0, 0.0, 1.0]\n"
 
 
 def test_an_undated_script_keeps_the_results_and_the_warnings_of_today(folder):

@@ -46,10 +46,7 @@ def _updating_frame(stock: Stock) -> Stock:
     """Wrap the method behind `column -= mean` and its like."""
 
     def update(column: Any, *arguments: Any) -> Any:
-        result = _change(column, stock, column, *arguments)
-        # The frame took a copy of the result, so the column was no longer a view.
-        vars(column).pop(_ORIGIN, None)
-        return result
+        return _change(column, stock, column, *arguments)
 
     return update
 
