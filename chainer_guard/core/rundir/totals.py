@@ -210,6 +210,11 @@ class Totals:
             self.resumes["unverified"] -= 1
             self.resumes[name] += 1
             self._verdict = name
+        elif self._verdict == "verified" and name == "inexact" and event.get("reason") == "resume":
+            # Some of what a resume lacks shows only when a later step uses it.
+            self.resumes["verified"] -= 1
+            self.resumes["inexact"] += 1
+            self._verdict = "inexact"
 
     def _launch(self, event: Event) -> None:
         if self._since is None:

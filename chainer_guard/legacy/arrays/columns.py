@@ -12,15 +12,15 @@ from __future__ import annotations
 
 import functools
 import sys
-import weakref
 from typing import Any, Callable
 
+from ...core import columns
 from ...core.patches import Change, Stock, wrap
+from ...core.rundir import events
 from .. import eras
 
 #: The methods that changed a column's values, if they were given `inplace=True`.
 CHANGING_METHODS = frozenset({"bfill", "clip", "ffill", "fillna", "interpolate", "mask", "replace", "where"})
-_ORIGIN = "_chainer_guard_origin"
 
 
 def changes() -> list[Change]:
@@ -36,7 +36,7 @@ def _noting_origin(stock: Stock) -> Stock:
         found = stock(frame, key)
         era = eras.of_file(sys._getframe(1).f_code.co_filename)
         if era is not None and era.age >= eras.Age.NUMPY_1 and isinstance(found, sys.modules["pandas"].Series):
-            found.__dict__[_ORIGIN] = (weakref.ref(frame), key)
+            columns.link(found, frame, key)
         return found
 
     return get
@@ -51,21 +51,27 @@ def _updating_frame(stock: Stock) -> Stock:
     return update
 
 
-def _has_origin(value: object) -> bool:
-    return _ORIGIN in getattr(value, "__dict__", ())
-
-
 def _change(column: Any, function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
     """Call a function that changes the column, and give the column's frame the new values."""
-    if not _has_origin(column):
+    if columns.has_lost_link(column):
+        _tell_of_lost_link(column)
+    origin = columns.origin_of(column)
+    if origin is None:
         return function(*arguments, **options)
-    reference, key = vars(column)[_ORIGIN]
-    frame = reference()
-    is_view = frame is not None and _is_view_of(column, frame, key)
+    frame, key = origin
+    is_view = _is_view_of(column, frame, key)
     result = function(*arguments, **options)
     if is_view and column.index.equals(frame.index):
         frame[key] = column
     return result
+
+
+def _tell_of_lost_link(column: Any) -> None:
+    message = (
+        f"the script changes the column {column.name!r}, which it took from a DataFrame during the training. Since "
+        "the fault, such changes don't reach the frame. Write `frame[column][row] = value` instead."
+    )
+    events.inexact("resume", message, once=message)
 
 
 def _is_view_of(column: Any, frame: Any, key: Any) -> bool:
@@ -75,7 +81,10 @@ def _is_view_of(column: Any, frame: Any, key: Any) -> bool:
     arrays = [each.array for each in (column, frame[key])]
     # A Categorical would be converted to a new array each time.
     stored = [getattr(array, "codes", array) for array in arrays]
-    return bool(sys.modules["numpy"].may_share_memory(*stored))
+    if sys.modules["numpy"].may_share_memory(*stored):
+        return True
+    # After a fault, the frame and the column each get their own copy of the saved values.
+    return bool(column.equals(frame[key]))
 
 
 def in_place(method: Any) -> Any:
@@ -83,16 +92,16 @@ def in_place(method: Any) -> Any:
     # A stand-in from the table is a partial call that holds the method.
     bound = method.args[-1] if isinstance(method, functools.partial) and method.args else method
     column = getattr(bound, "__self__", None)
-    if _has_origin(column):
+    if columns.was_linked(column):
         return functools.partial(_change, column, method)
     return method
 
 
 def indexable(value: Any) -> Any:
     """Return what to index for one of pandas' objects. It may be a column, or a column's `loc`, `iloc` or `at`."""
-    if _has_origin(value):
+    if columns.was_linked(value):
         return _ColumnIndexing(value, value)
-    if type(value).__name__.endswith("Indexer") and _has_origin(getattr(value, "obj", None)):
+    if type(value).__name__.endswith("Indexer") and columns.was_linked(getattr(value, "obj", None)):
         return _ColumnIndexing(value.obj, value)
     return value
 

@@ -16,6 +16,7 @@ import chainer
 import numpy
 
 from ..._errors import CheckpointError
+from ...core import columns
 from ...core.source.ownership import is_stock
 from ...core.strings import ByteString
 from ..checkpoint import constants, nodes
@@ -347,6 +348,8 @@ class Decoder(Plan):
         if is_in_place and self._claim(node, current, path):
             self._try_later(path, reducing.overwrite, current, value)
             return current
+        if node.get("is_column"):
+            columns.mark_link_as_lost(value)
         return value
 
     # Numbers and arrays.

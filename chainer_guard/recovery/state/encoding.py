@@ -17,6 +17,7 @@ from typing import Any, Callable
 import chainer
 import numpy
 
+from ...core import columns
 from ...core.rundir.masking import masked_text
 from ..checkpoint import nodes
 from ..checkpoint.nodes import OPAQUE, Node, child_path
@@ -467,12 +468,15 @@ class Encoder:
         constructor, *parts = reducing.take_apart(value)
         if not reducing.is_trusted(constructor):
             raise TypeError(f"{type(value).__name__} is made by {constructor}, which a checkpoint may not call")
-        return {
+        node = {
             "t": "reduced",
             "by": f"{constructor.__module__}:{constructor.__qualname__}",
             "library": type(value).__module__,
             "v": self.encode(tuple(parts), path + "#own"),
         }
+        if columns.origin_of(value) is not None or columns.has_lost_link(value):
+            node["is_column"] = True
+        return node
 
     def _array(self, value: Any, path: str) -> Node:
         if value.dtype == object:

@@ -103,6 +103,21 @@ trainer.extend(draw)
 trainer.run()
 print("result", curve.get_xydata().tolist(), rates.get_xydata().tolist())
 """
+HELD_COLUMN = """
+from parts import *
+import pandas as pd
+
+model, optimizer = make()
+frame = pd.DataFrame({"weight": np.zeros(12)})
+column = frame["weight"]
+for step in range(12):
+    learn(model, optimizer, X[:8], Y[:8])
+    if step == 1 and "in-the-training" in sys.argv:
+        column = frame["weight"]
+    if step > 9 or step < 5:
+        column[step] = step
+print("result", frame["weight"].sum(), column.sum())
+"""
 LATE_LOOPS = """
 from parts import *
 
@@ -183,3 +198,20 @@ def test_a_plotted_line_keeps_its_points(tmp_path):
     assert events(tmp_path, "resume")[0]["iteration"] > 2
     assert results(done.stdout.splitlines()) == results(plain(tmp_path, "train.py")), done.stderr
     assert not events(tmp_path, "inexact"), done.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("strike", ["SIGKILL:8", "SIGKILL:9"])
+@pytest.mark.parametrize("taken", ["in-the-set-up", "in-the-training"])
+def test_a_held_column_of_an_old_script_reaches_its_frame_or_is_named(tmp_path, taken, strike):
+    pytest.importorskip("pandas", minversion="3")
+    write(tmp_path, HELD_COLUMN)
+    (tmp_path / "requirements.txt").write_text("chainer==6.0.0\n")
+    done = guarded(tmp_path, "train.py", taken, strike=strike)
+    assert events(tmp_path, "fault")
+    if taken == "in-the-set-up":
+        assert results(done.stdout.splitlines()) == {"result 31.0 31.0"}, done.stderr
+        assert not events(tmp_path, "inexact"), done.stderr
+    else:
+        assert "the column 'weight'" in done.stderr
+        assert "NOT exact" in done.stderr
