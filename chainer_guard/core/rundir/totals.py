@@ -207,14 +207,16 @@ class Totals:
             self._verdict = "inexact" if self._is_set_up_inexact or self._is_load_inexact else "unverified"
             self.resumes[self._verdict] += 1
         elif self._verdict == "unverified" and (name == "verified" or is_mismatch):
-            self.resumes["unverified"] -= 1
-            self.resumes[name] += 1
-            self._verdict = name
+            self._change_verdict(self._verdict, name)
         elif self._verdict == "verified" and name == "inexact" and event.get("reason") == "resume":
             # Some of what a resume lacks shows only when a later step uses it.
-            self.resumes["verified"] -= 1
-            self.resumes["inexact"] += 1
-            self._verdict = "inexact"
+            self._change_verdict(self._verdict, "inexact")
+
+    def _change_verdict(self, old: str, new: str) -> None:
+        """Count the latest resume under another verdict."""
+        self.resumes[old] -= 1
+        self.resumes[new] += 1
+        self._verdict = new
 
     def _launch(self, event: Event) -> None:
         if self._since is None:
