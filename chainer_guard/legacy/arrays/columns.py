@@ -78,13 +78,13 @@ def _is_view_of(column: Any, frame: Any, key: Any) -> bool:
     """Return whether the frame still holds the column's data. The script may have replaced or deleted it since."""
     if callable(key) or key not in frame.columns:
         return False
-    arrays = [each.array for each in (column, frame[key])]
+    current = frame[key]
     # A Categorical would be converted to a new array each time.
-    stored = [getattr(array, "codes", array) for array in arrays]
+    stored = [getattr(array, "codes", array) for array in (column.array, current.array)]
     if sys.modules["numpy"].may_share_memory(*stored):
         return True
     # After a fault, the frame and the column each get their own copy of the saved values.
-    return bool(column.equals(frame[key]))
+    return bool(column.equals(current))
 
 
 def in_place(method: Any) -> Any:
