@@ -103,19 +103,19 @@ def test_a_rank_that_swallows_its_exception_still_ends_the_job(tmp_path):
     assert result.returncode and "rank 1 has failed" in result.stderr
 
 
+def assert_run_resumes_exactly(tmp_path, option, fault, iteration):
+    arguments = [SCRIPT, tmp_path / "out", option, "--faults", fault]
+    run = ["-m", "chainer_guard", "run", "--dir", tmp_path / "run", "--launcher", "mpiexec -n 2"]
+    expected = final(job(tmp_path / "stock", option))
+    assert final(support.python(*run, *arguments, env=LOCAL, cwd=tmp_path)) == expected
+    assert resumes(tmp_path / "run") == resumes(tmp_path / "run" / "rank-1") == [iteration]
+
+
 @pytest.mark.slow
 def test_one_command_restarts_an_unedited_job(tmp_path):
-    arguments = [SCRIPT, tmp_path / "out", "--shared-batches", "--faults", "kill:1:7"]
-    run = ["-m", "chainer_guard", "run", "--dir", tmp_path / "run", "--launcher", "mpiexec -n 2"]
-    expected = final(job(tmp_path / "stock", "--shared-batches"))
-    assert final(support.python(*run, *arguments, env=LOCAL, cwd=tmp_path)) == expected
-    assert resumes(tmp_path / "run") == resumes(tmp_path / "run" / "rank-1") == [7]
+    assert_run_resumes_exactly(tmp_path, "--shared-batches", "kill:1:7", iteration=7)
 
 
 @pytest.mark.slow
 def test_nan_that_one_rank_gathers_stays_out_of_every_ranks_snapshots(tmp_path):
-    arguments = [SCRIPT, tmp_path / "out", "--gather", "--faults", "nan:1:7"]
-    run = ["-m", "chainer_guard", "run", "--dir", tmp_path / "run", "--launcher", "mpiexec -n 2"]
-    expected = final(job(tmp_path / "stock", "--gather"))
-    assert final(support.python(*run, *arguments, env=LOCAL, cwd=tmp_path)) == expected
-    assert resumes(tmp_path / "run") == resumes(tmp_path / "run" / "rank-1") == [7]
+    assert_run_resumes_exactly(tmp_path, "--gather", "nan:1:7", iteration=7)
