@@ -362,6 +362,7 @@ class History:
     def last(self, epoch):
         return self.best[epoch - 1]
 
+numpy.random.seed(0)  # Some weights are at the optimum already, and the loop would end early.
 history, losses = History(), []
 model, optimizer = build()
 untrained = float(model(x, t).array)
